@@ -1,0 +1,1 @@
+"""Pure JAX reinforcement learning: no I/O and no knowledge of any task."""

@@ -1,0 +1,95 @@
+"""Turns a task, written for one episode of one environment, into an `Env`."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrl_algorithms.env import ActionSpace, Obs, ObservationSpace, Step
+
+
+class Task(Protocol):
+    """One environment, with no batch axis, no time limit and no automatic reset."""
+
+    @property
+    def observation_space(self) -> ObservationSpace: ...
+
+    @property
+    def action_space(self) -> ActionSpace: ...
+
+    def reset(self, key: Array) -> tuple[Any, Obs]:
+        """Return (state, obs)."""
+
+    def step(
+        self, key: Array, state: Any, action: Array
+    ) -> tuple[Any, Obs, ArrayLike, ArrayLike, dict[str, Array]]:
+        """Return (state, obs, reward, terminated, info)."""
+
+
+class BatchedState(NamedTuple):
+    key: Array
+    task: Any
+    time: Array  # (num_envs,) steps into the episode
+
+
+def where_rows(mask: Array, chosen: Any, other: Any) -> Any:
+    """`chosen` where `mask` holds, else `other`; `mask` spans the leading axes of each leaf."""
+
+    def pick(a: Array, b: Array) -> Array:
+        return jnp.where(mask.reshape(mask.shape + (1,) * (jnp.ndim(b) - mask.ndim)), a, b)
+
+    return jax.tree.map(pick, chosen, other)
+
+
+@dataclass(frozen=True, eq=False)
+class Batched:
+    """`num_envs` copies of `task`, each truncated after `time_limit` steps and reset afresh."""
+
+    task: Task
+    num_envs: int
+    time_limit: int
+
+    def __post_init__(self) -> None:
+        for name in ("num_envs", "time_limit"):
+            if getattr(self, name) < 1:
+                raise ValueError(f"{name} must be at least 1, got {getattr(self, name)}")
+
+    @property
+    def observation_space(self) -> ObservationSpace:
+        return self.task.observation_space
+
+    @property
+    def action_space(self) -> ActionSpace:
+        return self.task.action_space
+
+    def reset(self, key: Array, run: ArrayLike = 0) -> tuple[BatchedState, Obs]:
+        key, start_key = jax.random.split(key)
+        task, obs = self._start(start_key)
+        return BatchedState(key, task, jnp.zeros(self.num_envs, jnp.int32)), obs
+
+    def step(self, state: BatchedState, action: Array) -> tuple[BatchedState, Step]:
+        key, step_key, start_key = jax.random.split(state.key, 3)
+        task, final_obs, reward, terminated, info = jax.vmap(self.task.step)(
+            jax.random.split(step_key, self.num_envs), state.task, action
+        )
+        time = state.time + 1
+        terminated = jnp.asarray(terminated, bool)
+        truncated = (time >= self.time_limit) & ~terminated
+        ended = terminated | truncated
+        # Most steps end no episode, and drawing start states can cost more than stepping.
+        task, obs = jax.lax.cond(
+            ended.any(),
+            lambda: where_rows(ended, self._start(start_key), (task, final_obs)),
+            lambda: (task, final_obs),
+        )
+        reward = jnp.asarray(reward, jnp.float32)
+        step = Step(obs, final_obs, reward, terminated, truncated, jnp.ones_like(ended), info)
+        return BatchedState(key, task, jnp.where(ended, 0, time)), step
+
+    def _start(self, key: Array) -> tuple[Any, Obs]:
+        start = jax.vmap(self.task.reset)(jax.random.split(key, self.num_envs))
+        # Weakly typed leaves would make the first `step` compile apart from the rest.
+        return jax.tree.map(lambda x: x.astype(x.dtype), start)

@@ -1,0 +1,1 @@
+"""Timings of jaxrl-assist beside its peers: `python -m benchmarks NAME`."""

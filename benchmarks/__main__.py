@@ -1,0 +1,13 @@
+import sys
+
+from jaxrl_assist.cli.dispatch import dispatch
+
+BENCHMARKS = {
+    "bridge": "Assistive Gym and the worker pool against upstream, Gymnasium and Stable-Baselines3",
+    "fidelity": "Assistive Gym's returns at both fidelities under a scripted controller",
+    "drinking": "the tabular solvers against NumPy, plain JAX, pymdptoolbox and mdpax",
+    "algorithms": "the deep algorithms against rejax, SBX, Stable-Baselines3 and sb3-contrib",
+    "scores": "the presets against published scores",
+}
+
+sys.exit(dispatch("python -m benchmarks", "benchmarks", BENCHMARKS))

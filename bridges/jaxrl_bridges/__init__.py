@@ -1,0 +1,1 @@
+"""Simulators as Gymnasium environments, and worker pools. Importing this imports no JAX."""

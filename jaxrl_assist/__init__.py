@@ -1,0 +1,1 @@
+"""Reinforcement learning for assistive robotics in JAX."""

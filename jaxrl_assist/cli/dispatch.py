@@ -1,0 +1,110 @@
+"""Runs one of several commands, importing only the module of the one that was chosen.
+
+A command is a module with `configure(parser, argv)`, which adds its flags, and `run(args)`,
+which returns its result: a dictionary, or a list of dictionaries that are the rows of a table.
+"""
+
+import argparse
+import contextlib
+import importlib
+import json
+import logging
+import math
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+
+class Parser(argparse.ArgumentParser):
+    """Gives one-line errors, and `--json` and `--debug` at every level of subcommand."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        for flag, text in (
+            ("--json", "print the result as one JSON value"),
+            ("--debug", "show the traceback of an error"),
+        ):
+            self.add_argument(flag, action="store_true", default=argparse.SUPPRESS, help=text)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def dispatch(
+    prog: str, package: str, commands: Mapping[str, str], argv: Sequence[str] | None = None
+) -> int:
+    """Run the module of `package` that `argv` names. `commands` maps names to summaries."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = Parser(prog=prog)
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parsers = {
+        name: subparsers.add_parser(name, help=summary, description=summary)
+        for name, summary in commands.items()
+    }
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("jaxrl_assist").setLevel(logging.INFO)
+    try:
+        chosen = next((word for word in argv if not word.startswith("-")), "")
+        if chosen in commands:
+            module = importlib.import_module(f"{package}.{chosen}")
+            module.configure(parsers[chosen], argv[argv.index(chosen) + 1 :])
+        args = parser.parse_args(argv)
+        with _stdout_to_stderr():
+            result = module.run(args)
+    except KeyboardInterrupt:
+        print(f"{prog}: interrupted", file=sys.stderr)
+        return 130
+    except (ValueError, OSError, ImportError, FloatingPointError, MemoryError) as error:
+        if "--debug" in argv:
+            raise
+        print(f"{prog}: error: {error}", file=sys.stderr)
+        return 1
+    print(json.dumps(_plain(result)) if "json" in args else _text(_plain(result)))
+    return 0
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keep standard output for the result: simulators print to it, from C too."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _plain(value: Any) -> Any:
+    """`value` in JSON's types; NaN and infinity, which JSON lacks, become null."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_cell, value)) if len(value) <= 32 else f"({len(value)} values)"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return "-" if value is None else str(value)
+
+
+def _text(result: dict[str, Any] | list[dict[str, Any]]) -> str:
+    """A result as aligned columns."""
+    if isinstance(result, dict):
+        lines = [[name, _cell(value)] for name, value in result.items()]
+    else:
+        names = list(dict.fromkeys(name for row in result for name in row))
+        lines = [names, *([_cell(row.get(name)) for name in names] for row in result)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
