@@ -1,0 +1,68 @@
+"""What upstream's code sees as `pybullet`: one private physics client.
+
+The camel-case methods replace PyBullet's functions of the same names. All others pass through.
+"""
+
+from typing import Any
+
+from jaxrl_bridges.assistive_gym import urdf
+from jaxrl_bridges.assistive_gym.urdf import pybullet
+
+
+def fork_installed() -> bool:
+    """Whether `pybullet` is the fork by Assistive Gym's authors, which needs no mends."""
+    return hasattr(pybullet, "loadCloth")
+
+
+class Engine:
+    """Owns the connection, and loads visual shapes only if `visuals`, which changes no physics."""
+
+    def __init__(self, visuals: bool = False) -> None:
+        self.visuals = visuals
+        self.client = -1
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(pybullet, name)
+        setattr(self, name, value)
+        return value
+
+    def restart(self) -> None:
+        """Begin an empty world. Only a new connection frees all that the last one held."""
+        self.close()
+        self.client = pybullet.connect(pybullet.DIRECT)
+        if self.client < 0:
+            raise OSError("PyBullet has no free client: close some environments in this process")
+        if not self.visuals:
+            pybullet.configureDebugVisualizer(
+                pybullet.COV_ENABLE_TINY_RENDERER, 0, physicsClientId=self.client
+            )
+
+    def close(self) -> None:
+        if self.client >= 0 and pybullet.isConnected(self.client):
+            pybullet.disconnect(self.client)
+        self.client = -1
+
+    def adapt(self, task: Any) -> None:
+        """Called with each new upstream environment, before its reset."""
+
+    # Upstream reconnects in `reset` but leaves the old client's id in some of its objects.
+    # It gets the same client every time, made fresh by `restart`.
+
+    def connect(self, mode: int) -> int:
+        return self.client
+
+    def disconnect(self, client: int) -> None:
+        pass
+
+    def resetSimulation(self, **options: Any) -> None:
+        pass
+
+    def loadURDF(self, path: str, **options: Any) -> int:
+        return urdf.load(urdf.read(path, self.visuals), **options)
+
+    def createVisualShape(self, *args: Any, **options: Any) -> int:
+        return pybullet.createVisualShape(*args, **options) if self.visuals else -1
+
+    def changeVisualShape(self, *args: Any, **options: Any) -> None:
+        if self.visuals:
+            pybullet.changeVisualShape(*args, **options)
