@@ -1,0 +1,25 @@
+"""Generalised advantage estimation (Schulman et al. 2016)."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl_algorithms.env import Step
+
+
+def gae(steps: Step, value: Array, final_value: Array, gamma: float, lam: float) -> Array:
+    """Advantages of a rollout; every array has shape (time, num_envs).
+
+    `value` rates the observation that was acted on and `final_value` its true successor. A time
+    limit bootstraps and cuts the trace. An invalid row has advantage 0, so the trace before it
+    ends there too.
+    """
+    error = steps.reward + gamma * jnp.where(steps.terminated, 0.0, final_value) - value
+    error = jnp.where(steps.valid, error, 0.0)
+    decay = jnp.where(steps.restarted, 0.0, gamma * lam)
+
+    def back(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        advantage = row[0] + row[1] * later
+        return advantage, advantage
+
+    return jax.lax.scan(back, jnp.zeros_like(error[0]), (error, decay), reverse=True)[1]

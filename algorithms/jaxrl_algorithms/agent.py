@@ -1,0 +1,56 @@
+"""The contract that every algorithm's factory returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrl_algorithms.config import Config
+from jaxrl_algorithms.env import Env
+from jaxrl_algorithms.policy import Policy
+
+# A NamedTuple that holds everything, with at least `config` and `iteration` (a uint32 scalar).
+State: TypeAlias = Any
+Metrics: TypeAlias = dict[str, Array]
+
+
+class Init(Protocol):
+    def __call__(self, key: Array, run: ArrayLike = 0, config: Any = None) -> State:
+        """A fresh state. `config` may differ from the agent's own in its floats."""
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    """An algorithm bound to an environment, as pure functions of one state pytree.
+
+    Attributes:
+        init: makes a state.
+        step: one iteration of collecting and learning. Its metrics are scalars; those named
+            `episode_*` are NaN when no episode ended, and the rest are finite unless the run
+            has diverged.
+        policy: the deterministic policy of a state.
+        restart: `restart(state, run)` abandons the episodes in progress and keeps all that was
+            learned. A state needs it to go on with other simulators than it left.
+    """
+
+    name: str
+    env: Env
+    config: Config
+    steps_per_iteration: int
+    init: Init
+    step: Callable[[State], tuple[State, Metrics]]
+    policy: Callable[[State], Policy]
+    restart: Callable[[State, ArrayLike], State]
+
+    def iterate(self, state: State, iterations: int) -> tuple[State, Metrics]:
+        """`step`, `iterations` times. Metrics have shape (iterations,)."""
+        return jax.lax.scan(lambda state, _: self.step(state), state, length=iterations)
+
+
+def steps_taken(iteration: Array, steps_per_iteration: int) -> Array:
+    """Environment steps so far, for schedules. A float, as the count may pass 2^32."""
+    return iteration.astype(jnp.float32) * float(steps_per_iteration)

@@ -1,0 +1,75 @@
+"""Flax networks. A torso maps encoded observations (batch, ...) to features (batch, width).
+
+Users bring their own torsos; the heads here fit them to an algorithm.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl_algorithms.distributions import Categorical, Distribution, Gaussian, action_size
+from jaxrl_algorithms.env import ActionSpace, Discrete, Obs, ObservationSpace, shaped_like
+from jaxrl_algorithms.normalise import encode, new_normaliser
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": jnp.tanh,
+    "relu": nn.relu,
+    "silu": nn.silu,
+}
+
+
+def flatten(features: Any) -> Array:
+    """Join the leaves of a pytree, each (batch, ...), into one array (batch, size)."""
+    return jnp.concatenate([x.reshape(len(x), -1) for x in jax.tree.leaves(features)], axis=1)
+
+
+def example_features(space: ObservationSpace) -> Obs:
+    """A batch of one encoded observation, to initialise a network with."""
+    obs = jax.tree.map(jnp.zeros_like, shaped_like(space, 1))
+    return encode(space, new_normaliser(space, enabled=False), obs)
+
+
+def linear(size: int, gain: float) -> nn.Dense:
+    return nn.Dense(size, kernel_init=nn.initializers.orthogonal(gain))
+
+
+class MLP(nn.Module):
+    """The default torso."""
+
+    hidden: tuple[int, ...] = (64, 64)
+    activation: str = "tanh"
+
+    @nn.compact
+    def __call__(self, features: Obs) -> Array:
+        x = flatten(features)
+        for size in self.hidden:
+            x = ACTIVATIONS[self.activation](linear(size, math.sqrt(2))(x))
+        return x
+
+
+class PolicyHead(nn.Module):
+    """Features to an action distribution. A Gaussian's spread does not depend on the state."""
+
+    space: ActionSpace
+    initial_log_std: Any = 0.0
+
+    @nn.compact
+    def __call__(self, x: Array) -> Distribution:
+        out = linear(action_size(self.space), 0.01)(x)
+        if isinstance(self.space, Discrete):
+            return Categorical(out)
+        fill = nn.initializers.constant(self.initial_log_std)
+        return Gaussian(out, self.param("log_std", fill, out.shape[-1:], jnp.float32))
+
+
+class ValueHead(nn.Module):
+    """Features (..., width) to values (...)."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        return linear(1, 1.0)(x)[..., 0]

@@ -1,0 +1,75 @@
+"""Many runs at once, over cores and devices.
+
+Runs are cut into equal blocks. One compiled function serves every block, and threads keep the
+cores busy with them: a compiled call releases the interpreter lock.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+from jax.sharding import Mesh, PartitionSpec
+
+Block = TypeVar("Block")
+Result = TypeVar("Result")
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` with the compiler options that suit training. For the outermost call only."""
+    on_cpu = jax.default_backend() == "cpu"
+    tuning = {"xla_cpu_prefer_vector_width": 512} if on_cpu else None
+    return jax.jit(function, compiler_options=tuning, **options)
+
+
+def block_size(runs: int, lockstep: bool = False) -> int:
+    """How many of `runs` go in a block. Runs on one bridge step in `lockstep`."""
+    one_cpu = jax.default_backend() == "cpu" and jax.local_device_count() == 1
+    return 1 if one_cpu and not lockstep else runs
+
+
+def map_runs(function: Callable[..., Any], lockstep: bool = False) -> Callable[..., Any]:
+    """`function` over the leading axis of all its arguments, sharded over the devices.
+
+    An accelerator takes its share of the runs together, under `vmap`, as do runs in `lockstep`.
+    A CPU is faster taking them in turn.
+    """
+
+    def on_one_device(*args: Any) -> Any:
+        if _runs(args) == 1:
+            result = function(*jax.tree.map(lambda x: x[0], args))
+            return jax.tree.map(lambda x: x[None], result)
+        if lockstep or jax.default_backend() != "cpu":
+            return jax.vmap(function)(*args)
+        return jax.lax.map(lambda row: function(*row), args)
+
+    def mapped(*args: Any) -> Any:
+        devices = jax.local_devices()
+        count = max(n for n in range(1, len(devices) + 1) if _runs(args) % n == 0)
+        if lockstep or count == 1:
+            return on_one_device(*args)
+        mesh, split = Mesh(devices[:count], ("runs",)), PartitionSpec("runs")
+        return jax.shard_map(
+            on_one_device, mesh=mesh, in_specs=split, out_specs=split, check_vma=False
+        )(*args)
+
+    return mapped
+
+
+def run_blocks(function: Callable[[Block], Result], blocks: Iterable[Block]) -> list[Result]:
+    """Call `function` on each block, a thread a core, and wait for the results."""
+    threads = ThreadPoolExecutor(cores())
+    try:
+        return list(threads.map(lambda block: jax.block_until_ready(function(block)), blocks))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _runs(args: Any) -> int:
+    return len(jax.tree.leaves(args)[0])

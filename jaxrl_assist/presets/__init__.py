@@ -1,0 +1,32 @@
+"""Tuned settings: a TOML file for each algorithm, with a table for each pattern of names.
+
+Every table whose pattern matches applies, in the file's order. `steps` is the length of a run,
+`env` holds options of `make`, and the other keys are config fields.
+"""
+
+import tomllib
+from fnmatch import fnmatchcase
+from importlib import resources
+from typing import Any, NamedTuple
+
+from jaxrl_assist.registry import algorithm
+
+
+class Preset(NamedTuple):
+    config: Any
+    env_options: dict[str, Any]  # for `make`; always holds `num_envs`
+    steps: int
+
+
+def preset(algorithm_name: str, env_name: str) -> Preset:
+    """The settings that `jaxrl-assist train` starts from."""
+    _, config_class = algorithm(algorithm_name)
+    tables = tomllib.loads((resources.files(__name__) / f"{algorithm_name}.toml").read_text())
+    fields: dict[str, Any] = {}
+    env_options: dict[str, Any] = {}
+    for pattern, table in tables.items():
+        if fnmatchcase(env_name, pattern):
+            env_options |= table.pop("env", {})
+            fields |= {k: tuple(v) if isinstance(v, list) else v for k, v in table.items()}
+    steps = fields.pop("steps")
+    return Preset(config_class(**fields), env_options, steps)
