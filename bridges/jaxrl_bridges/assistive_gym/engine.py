@@ -14,6 +14,22 @@ def fork_installed() -> bool:
     return hasattr(pybullet, "loadCloth")
 
 
+def connect(visuals: bool = False) -> int:
+    """A new client. Without `visuals` it builds nothing for the renderer."""
+    client = pybullet.connect(pybullet.DIRECT)
+    if client < 0:
+        raise OSError("PyBullet has no free client: close some environments in this process")
+    pybullet.configureDebugVisualizer(
+        pybullet.COV_ENABLE_TINY_RENDERER, visuals, physicsClientId=client
+    )
+    return client
+
+
+def disconnect(client: int) -> None:
+    if client >= 0 and pybullet.isConnected(client):
+        pybullet.disconnect(client)
+
+
 class Engine:
     """Owns the connection, and loads visual shapes only if `visuals`, which changes no physics."""
 
@@ -28,22 +44,16 @@ class Engine:
 
     def restart(self) -> None:
         """Begin an empty world. Only a new connection frees all that the last one held."""
-        self.close()
-        self.client = pybullet.connect(pybullet.DIRECT)
-        if self.client < 0:
-            raise OSError("PyBullet has no free client: close some environments in this process")
-        if not self.visuals:
-            pybullet.configureDebugVisualizer(
-                pybullet.COV_ENABLE_TINY_RENDERER, 0, physicsClientId=self.client
-            )
+        disconnect(self.client)
+        self.client = connect(self.visuals)
 
     def close(self) -> None:
-        if self.client >= 0 and pybullet.isConnected(self.client):
-            pybullet.disconnect(self.client)
+        disconnect(self.client)
         self.client = -1
 
-    def adapt(self, task: Any) -> None:
-        """Called with each new upstream environment, before its reset."""
+    def begin(self, task: Any) -> Any:
+        """Reset `task`, a new upstream environment. Returns its first observation."""
+        return task.reset()
 
     # Upstream reconnects in `reset` but leaves the old client's id in some of its objects.
     # It gets the same client every time, made fresh by `restart`.

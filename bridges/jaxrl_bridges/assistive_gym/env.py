@@ -9,11 +9,12 @@ import numpy as np
 
 from jaxrl_bridges.assistive_gym.checkout import find_checkout
 from jaxrl_bridges.assistive_gym.engine import Engine, fork_installed
+from jaxrl_bridges.assistive_gym.fast.engine import FastEngine
 from jaxrl_bridges.assistive_gym.loader import Loader
 from jaxrl_bridges.assistive_gym.mends import MendedEngine
 from jaxrl_bridges.assistive_gym.names import look_up
 
-FIDELITIES = ("reference", "fast")
+_ENGINES = {"reference": MendedEngine, "fast": FastEngine}
 
 # The eye and the point that it looks at, by task.
 _CAMERAS = {
@@ -43,8 +44,8 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         render_mode: str | None = None,
     ) -> None:
         definition = look_up(name)
-        if fidelity not in FIDELITIES:
-            raise ValueError(f"fidelity must be one of {FIDELITIES}, not {fidelity!r}")
+        if fidelity not in _ENGINES:
+            raise ValueError(f"fidelity must be 'reference' or 'fast', not {fidelity!r}")
         if render_mode not in (None, "rgb_array"):
             raise ValueError(f"render_mode must be None or 'rgb_array', not {render_mode!r}")
         if definition.needs_fork and not fork_installed():
@@ -53,7 +54,7 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
                 "and stock PyBullet is installed"
             )
         self.render_mode = render_mode
-        kind = Engine if fork_installed() else MendedEngine
+        kind = Engine if fork_installed() else _ENGINES[fidelity]
         self.engine = kind(visuals=render_mode is not None)
         module = Loader(find_checkout(path), self.engine).load(
             f"assistive_gym.envs.{definition.task}_envs"
@@ -73,9 +74,8 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         # A new world and a new task object: nothing carries over from the last episode.
         self.engine.restart()
         self.task = self._make_task()
-        self.engine.adapt(self.task)
         self.task.set_seed(seed)
-        return _flat(self.task.reset()), {"success": 0.0, "force_on_human": 0.0}
+        return _flat(self.engine.begin(self.task)), {"success": 0.0, "force_on_human": 0.0}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         self._require_episode()

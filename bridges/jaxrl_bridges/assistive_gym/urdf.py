@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -36,9 +37,9 @@ def _find_mesh(urdf: Path, name: str) -> Path | None:
     return next((file for file in candidates if file.is_file()), None)
 
 
-def load(text: bytes, **options: Any) -> int:
-    """`pybullet.loadURDF` from memory."""
-    with tempfile.NamedTemporaryFile(suffix=".urdf") as file:
-        file.write(text)
-        file.flush()
-        return pybullet.loadURDF(file.name, **options)
+def load(text: bytes, meshes: Mapping[str, bytes] | None = None, **options: Any) -> int:
+    """`pybullet.loadURDF` from memory. `meshes` holds the files that `text` names without a path."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in {"body.urdf": text, **(meshes or {})}.items():
+            Path(folder, name).write_bytes(content)
+        return pybullet.loadURDF(f"{folder}/body.urdf", **options)

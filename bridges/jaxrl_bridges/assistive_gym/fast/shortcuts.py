@@ -1,0 +1,92 @@
+"""Cheaper versions of a few of upstream's methods, set on one episode's objects."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jaxrl_bridges.assistive_gym.urdf import pybullet
+
+
+def before_reset(task: Any, engine: Any) -> None:
+    task.config = functools.cache(task.config)
+    for agent in (task.robot, task.human):
+        agent.set_joint_angles = functools.partial(_set_joint_angles, agent)
+    if not engine.visuals:
+        _drop_markers(task)
+    place, ik = task.init_robot_pose, task.robot.ik
+
+    def ik_with_trial(*args: Any, randomize_limits: bool = False, **options: Any) -> Any:
+        engine.ik.may_give_up = randomize_limits
+        return ik(*args, randomize_limits=randomize_limits, **options)
+
+    def place_and_freeze(*args: Any, **options: Any) -> Any:
+        position = place(*args, **options)
+        if not task.robot.mobile:
+            engine.freeze_idle_limbs(task.robot.body, task.robot.controllable_joint_indices)
+        return position
+
+    task.init_robot_pose, task.robot.ik = place_and_freeze, ik_with_trial
+
+
+def after_reset(task: Any, engine: Any) -> None:
+    human = task.human
+    # Only these joints have mass, so no other can leave its limits.
+    human.enforce_joint_limits = functools.partial(
+        human.enforce_joint_limits, human.controllable_joint_indices
+    )
+    for particle in getattr(task, "foods", []) + getattr(task, "waters", []):
+        particle.get_closest_points = functools.partial(_any_point, particle.get_closest_points)
+    if hasattr(task, "bowl"):
+        engine.park_when_alone(task.bowl.body, [task.robot.body, task.tool.body])
+    _move_targets_once_a_step(task, engine)
+
+
+def _set_joint_angles(
+    agent: Any, indices: Sequence[int], angles: Sequence[float], use_limits: bool = True
+) -> None:
+    """Poses the joints, at rest, in one call rather than one each."""
+    if use_limits:
+        low, high = agent.lower_limits, agent.upper_limits
+        angles = [min(max(a, low[j]), high[j]) for j, a in zip(indices, angles, strict=False)]
+    if len(angles):
+        pybullet.resetJointStatesMultiDof(
+            agent.body,
+            indices,
+            [[angle] for angle in angles],
+            [[0.0]] * len(angles),
+            agent.id,
+        )
+
+
+class _Marker:
+    """Takes the place of a sphere that is only there to be seen."""
+
+    def set_base_pos_orient(self, position: Any, orientation: Any) -> None:
+        pass
+
+
+def _drop_markers(task: Any) -> None:
+    one, many = task.create_sphere, task.create_spheres
+    task.create_sphere = lambda **options: one(**options) if options["collision"] else _Marker()
+    task.create_spheres = lambda **options: (
+        many(**options) if options["collision"] else [_Marker()] * len(options["batch_positions"])
+    )
+
+
+def _any_point(closest_points: Callable[..., Any], tool: Any, distance: float) -> Any:
+    """Upstream asks only whether a particle is near the tool. A short search is far cheaper."""
+    points = closest_points(tool, distance=0.002)
+    return points if points[-1] else closest_points(tool, distance=distance)
+
+
+def _move_targets_once_a_step(task: Any, engine: Any) -> None:
+    """Upstream moves the targets with the person at every substep, and reads them at the last."""
+    take_step, update_targets = task.take_step, task.update_targets
+
+    def step_then_update(action: Any) -> None:
+        take_step(action)
+        if engine.moving[task.human.body]:
+            update_targets()
+
+    task.update_targets = lambda: None
+    task.take_step = step_then_update
