@@ -1,0 +1,262 @@
+"""A batch of Gymnasium environments in worker processes that are replaced when they fail."""
+
+import dataclasses
+import json
+import logging
+import os
+import weakref
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from jaxrl_bridges.recipe import Recipe, Source
+from jaxrl_bridges.simulators import ATTACH, DESCRIBE, RESET, STEP, STEP_ONLY
+from jaxrl_bridges.table import TERMINATED, TRUNCATED, VALID, Layout, nameless_file, open_table
+from jaxrl_bridges.worker import LocalWorker, SimulatorError, Worker
+
+log = logging.getLogger(__name__)
+
+MAX_ENVS = 4096
+MAX_WORKERS = 512
+SLOW_RESET = 0.05  # seconds; from here on spares are worth their memory
+SPARE_WORKERS = 16  # with spares, environments get a process each, up to this many
+HEALTHY_STEPS = 1000  # without an episode's end, this many clear a worker's record
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Pool:
+    """`num_envs` environments that reset themselves. Use it as a context manager.
+
+    Args:
+        source: a Gymnasium id, or a function that builds one environment.
+        workers: processes that step; by default one a core. 0 runs everything in this process.
+        spares: give each environment a second simulator, in a second process, that resets ahead.
+            By default, where a reset is slow. A reset holds up the others in its process, so
+            spares raise the default of `workers` to one an environment.
+        timeout: seconds that one call to a simulator may take.
+        max_failures: failures in a row, of one worker, that raise a SimulatorError.
+        info_keys: numbers to read from `info`; by default those of a first step. Absent ones are 0.
+        options: for `source`.
+
+    Attributes:
+        restarts: how many workers have been replaced.
+        interrupted: set it from another thread to make a wait raise KeyboardInterrupt.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        num_envs: int,
+        *,
+        workers: int | None = None,
+        spares: bool | None = None,
+        timeout: float = 60.0,
+        max_failures: int = 5,
+        info_keys: Sequence[str] | None = None,
+        **options: Any,
+    ) -> None:
+        if not 1 <= num_envs <= MAX_ENVS:
+            raise ValueError(f"a pool holds 1 to {MAX_ENVS} environments, got {num_envs}")
+        if not 0 <= (workers or 0) <= MAX_WORKERS:
+            raise ValueError(f"workers must be from 0 to {MAX_WORKERS}, got {workers}")
+        if not timeout > 0:
+            raise ValueError(f"timeout must be positive, got {timeout}")
+        self.num_envs, self.restarts, self.interrupted = num_envs, 0, False
+        self._timeout, self._max_failures = timeout, max_failures
+        recipe, descriptor = Recipe.of(source, options), nameless_file()
+        self._new_worker = partial(LocalWorker if workers == 0 else Worker, recipe, descriptor)
+        self._workers: list[Any] = []
+        self._finaliser = weakref.finalize(self, _release, self._workers, descriptor)
+        try:
+            self._start(descriptor, workers, spares, info_keys)
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(
+        self, descriptor: int, workers: int | None, spares: bool | None, keys: Sequence[str] | None
+    ) -> None:
+        n = self.num_envs
+        self._hire(min(n, cores() if workers is None else max(workers, 1)))
+        self._workers[0].send(DESCRIBE)
+        try:
+            found = self._workers[0].wait(self._timeout, tuple)
+        except SimulatorError as error:
+            failure = SimulatorError(f"the simulator did not start: {error}", error.trace)
+            failure.add_note(error.trace)
+            raise failure from None
+        slow = found.pop("reset_seconds") > SLOW_RESET
+        self.spares = workers != 0 and (slow if spares is None else spares)
+        if self.spares and workers is None:
+            self._hire(min(n, SPARE_WORKERS))
+        self.layout = Layout(**found if keys is None else found | {"info_keys": list(keys)})
+
+        # Row i of the table is environment i's simulator, and row n + i its twin.
+        count, sides = len(self._workers), 1 + self.spares
+        self._hire(count * sides)
+        self._owner = np.arange(n * sides) * count // n  # the worker of each row
+        self._table = open_table(descriptor, n * sides, self.layout)
+        shape = {"rows": n * sides, "layout": dataclasses.asdict(self.layout)}
+        self._attach = ATTACH + json.dumps(shape).encode()
+        for worker in self._workers:
+            worker.send(self._attach)
+
+        self._all = np.arange(n)
+        self._row = np.arange(n)  # the row that each environment is playing in
+        self._seed = np.zeros(n, np.int64)  # of each environment's next episode
+        self._stride = np.zeros(n, np.int64)  # 0 until it is first reset
+        self._age = np.zeros(n, np.int64)  # steps into its episode
+        self._lost = np.zeros(n, bool)  # its episode was abandoned since it last reported
+        self._failures = np.zeros(count * sides, int)
+
+    @property
+    def pids(self) -> list[int]:
+        """The workers' process ids."""
+        return [worker.pid for worker in self._workers]
+
+    def reset(self, seed: int) -> Any:
+        """Start every episode, and return the observations."""
+        self.send_reset(seed, self._all)
+        return self.layout.read(self.recv(self._all))["obs"]
+
+    def step(self, actions: Any) -> dict[str, Any]:
+        """Return `obs`, `final_obs`, `reward`, `terminated`, `truncated`, `valid` and `info`."""
+        self.send(actions, self._all)
+        return self.layout.read(self.recv(self._all))
+
+    def send_reset(self, seed: int, ids: np.ndarray) -> None:
+        """Begin resetting `ids`. Episode k of `ids[i]` gets the seed `seed + k * len(ids) + i`."""
+        self._check_usable()
+        if seed < 0:
+            raise ValueError(f"a seed cannot be negative, got {seed}")
+        self._seed[ids], self._stride[ids] = seed + np.arange(len(ids)), len(ids)
+        self._abandon(ids)
+        if self.spares:
+            self._reset_rows(self._twin(self._row[ids]))
+
+    def send(self, actions: Any, ids: np.ndarray) -> None:
+        """Begin stepping `ids`. An action that is not finite never reaches a simulator."""
+        self._check_usable()
+        if not self._stride[ids].all():
+            raise ValueError("reset the pool before stepping it")
+        actions, columns = np.asarray(actions, np.float32), self.layout.action
+        size = columns.stop - columns.start
+        if actions.shape[:1] != ids.shape or actions.size != len(ids) * size:
+            raise ValueError(f"need {len(ids)} actions of size {size}, got shape {actions.shape}")
+        actions = actions.reshape(len(ids), size)
+        self._table[self._row[ids], columns] = actions
+        if not np.isfinite(actions).all():
+            bad = ids[~np.isfinite(actions).all(axis=1)]
+            self._abandon(bad[self._age[bad] > 0])
+            self._lost[bad] = True
+        ids = ids[~self._lost[ids]]
+        self._age[ids] += 1
+        self._command(STEP_ONLY if self.spares else STEP, self._row[ids], self._seed[ids])
+
+    def recv(self, ids: np.ndarray) -> np.ndarray:
+        """Wait for `ids`, and return a copy of their rows for `layout.read`."""
+        rows = self._row[ids]
+        self._wait(rows)
+        result, lost = self._table[rows, : self.layout.info.stop], self._lost[ids]
+        if lost.any():
+            result[lost, : VALID + 1] = result[lost, self.layout.info] = 0
+            result[lost, self.layout.final_obs] = result[lost, self.layout.obs]
+            self._lost[ids] = False
+        ended = result[:, TERMINATED] + result[:, TRUNCATED] > 0
+        if self.restarts:
+            self._failures[self._owner[rows[ended | (self._age[ids] >= HEALTHY_STEPS)]]] = 0
+        if ended.any():
+            ids = ids[ended]
+            if self.spares:
+                result[ended, self.layout.obs] = self._swap(ids)
+            else:
+                self._seed[ids] += self._stride[ids]
+            self._age[ids] = 0
+        return result
+
+    def close(self) -> None:
+        self._finaliser()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _hire(self, total: int) -> None:
+        while len(self._workers) < total:
+            self._workers.append(self._new_worker())
+
+    def _check_usable(self) -> None:
+        if self.interrupted:
+            raise KeyboardInterrupt
+        if not self._workers:
+            raise ValueError("this pool is closed")
+
+    def _twin(self, rows: np.ndarray) -> np.ndarray:
+        return (rows + self.num_envs) % (2 * self.num_envs)
+
+    def _command(self, code: bytes, rows: np.ndarray, seeds: np.ndarray) -> None:
+        pairs, owners = np.array([rows, seeds]).T, self._owner[rows]
+        for index in set(owners.tolist()):
+            self._workers[index].send(code + pairs[owners == index].tobytes())
+
+    def _reset_rows(self, rows: np.ndarray) -> None:
+        ids = rows % self.num_envs
+        self._command(RESET, rows, self._seed[ids])
+        self._seed[ids] += self._stride[ids]
+
+    def _abandon(self, ids: np.ndarray) -> None:
+        """Start new episodes; the next rows of `ids` are invalid."""
+        self._reset_rows(self._row[ids])
+        self._lost[ids], self._age[ids] = True, 0
+
+    def _swap(self, ids: np.ndarray) -> np.ndarray:
+        """Move `ids` to their spares, and return the spares' first observations."""
+        spares = self._twin(self._row[ids])
+        self._wait(spares)
+        self._row[ids] = spares
+        self._reset_rows(self._twin(spares))
+        return self._table[spares, self.layout.obs]
+
+    def _wait(self, rows: np.ndarray) -> None:
+        for index in set(self._owner[rows].tolist()):
+            while True:
+                try:
+                    self._workers[index].wait(self._timeout, partial(self._progress, index))
+                    break
+                except SimulatorError as error:
+                    self._replace(index, error)
+
+    def _progress(self, index: int) -> bytes:
+        """A worker writes each row as it goes, so its rows change unless it is stuck."""
+        self._check_usable()
+        return self._table[self._owner == index].tobytes()
+
+    def _replace(self, index: int, error: SimulatorError) -> None:
+        self._workers[index].stop()
+        self._failures[index] += 1
+        if self._failures[index] >= self._max_failures:
+            self.close()
+            message = f"a simulator failed {self._failures[index]} times in a row: {error}"
+            raise SimulatorError(f"{message}\n{error.trace}".rstrip(), error.trace) from None
+        log.warning("replacing a worker and dropping its episodes: %s", error)
+        self.restarts += 1
+        self._workers[index] = self._new_worker()
+        self._workers[index].send(self._attach)
+        started = self._all[self._stride > 0]
+        self._abandon(started[self._owner[self._row[started]] == index])
+        if self.spares:
+            spares = self._twin(self._row[started])
+            self._reset_rows(spares[self._owner[spares] == index])
+
+
+def _release(workers: list[Any], descriptor: int) -> None:
+    while workers:
+        workers.pop().stop()
+    os.close(descriptor)

@@ -1,0 +1,61 @@
+"""The inside of a worker process. `python -m` runs it, so the user's script never runs twice."""
+
+import faulthandler
+import fcntl
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+from jaxrl_bridges.recipe import Recipe
+from jaxrl_bridges.simulators import Simulators
+
+
+class Descriptors(NamedTuple):
+    """What a worker inherits."""
+
+    commands: int
+    lifeline: int  # a pipe whose other end only the parent holds
+    crash_log: int
+    table: int
+
+
+def serve(build: Callable[[], Any], descriptors: Descriptors) -> None:
+    """Obey commands until the parent hangs up or a simulator raises."""
+    _die_with_parent(descriptors.lifeline)
+    faulthandler.enable(descriptors.crash_log, all_threads=False)
+    faulthandler.register(signal.SIGUSR1, descriptors.crash_log, all_threads=False, chain=True)
+    connection = Connection(descriptors.commands)
+    simulators = Simulators(build, descriptors.table)
+    while True:
+        try:
+            command = connection.recv_bytes()
+        except (EOFError, ConnectionError):
+            return simulators.close()
+        try:
+            reply = simulators.obey(command)
+        except Exception as error:
+            failure = {"error": f"{type(error).__name__}: {error}", "trace": traceback.format_exc()}
+            reply = json.dumps(failure).encode()
+        connection.send_bytes(reply)
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """Have the kernel signal this process group when the pipe closes.
+
+    That works when a simulator hangs holding the interpreter lock, and when the parent is killed.
+    """
+    if sys.platform == "linux":
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    else:
+        signal.signal(signal.SIGIO, lambda *_: os.killpg(0, signal.SIGKILL))
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+if __name__ == "__main__":
+    serve(Recipe.from_json(sys.stdin.read()), Descriptors(*map(int, sys.argv[1:])))

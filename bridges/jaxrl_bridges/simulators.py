@@ -1,0 +1,98 @@
+"""The simulators of one worker, and the commands that they obey.
+
+A command is a one-byte code and its payload. Replies are JSON, or empty for a plain success.
+"""
+
+import json
+import time
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from jaxrl_bridges.spaces import pack, plain_actions, plain_observations
+from jaxrl_bridges.table import VALID, Layout, open_table
+
+DESCRIBE = b"d"  # no payload; the reply holds a Layout's fields and `reset_seconds`
+ATTACH = b"a"  # JSON: the table's `rows` and `layout`
+# The rest take int64 pairs of a row and the seed of its next episode.
+RESET = b"r"
+STEP = b"s"  # and reset at once where an episode ends
+STEP_ONLY = b"o"  # a spare takes over where an episode ends
+
+
+class Simulators:
+    """Builds a simulator for each row of the table that it is asked to reset."""
+
+    def __init__(self, build: Callable[[], gym.Env[Any, Any]], descriptor: int) -> None:
+        self._build = build
+        self._descriptor = descriptor
+        self._envs: dict[int | None, gym.Env[Any, Any]] = {}  # None: built, but given no row yet
+
+    def obey(self, command: bytes) -> bytes:
+        code, payload = command[:1], command[1:]
+        if code == DESCRIBE:
+            return json.dumps(self._describe()).encode()
+        if code == ATTACH:
+            self._attach(**json.loads(payload))
+            return b""
+        pairs = np.frombuffer(payload, np.int64).reshape(-1, 2)
+        for row, seed in pairs.tolist():
+            if code == RESET:
+                self._table[row, : self._layout.info.stop] = 0
+                self._reset(row, seed)
+            elif self._step(row) and code == STEP:
+                self._reset(row, seed)
+        if not np.isfinite(self._table[pairs[:, 0], : self._layout.info.start]).all():
+            raise FloatingPointError("the simulator gave a NaN or infinite observation or reward")
+        return b""
+
+    def close(self) -> None:
+        while self._envs:
+            self._envs.popitem()[1].close()
+
+    def _new_env(self) -> gym.Env[Any, Any]:
+        env = self._build()
+        self._observations, self._to_plain = plain_observations(env.observation_space)
+        self._actions, self._from_plain = plain_actions(env.action_space)
+        return env
+
+    def _describe(self) -> dict[str, Any]:
+        """Try a simulator out. Its first reset may load things, so the second is timed."""
+        env = self._envs[None] = self._new_env()
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        info = env.step(env.action_space.sample())[-1]
+        start = time.perf_counter()
+        env.reset(seed=0)
+        return {
+            "reset_seconds": time.perf_counter() - start,
+            "observation_space": self._observations,
+            "action_space": self._actions,
+            "info_keys": [key for key, value in info.items() if isinstance(value, Real | np.bool_)],
+        }
+
+    def _attach(self, rows: int, layout: dict[str, Any]) -> None:
+        self._layout = Layout(**layout)
+        self._table = open_table(self._descriptor, rows, self._layout)
+
+    def _reset(self, row: int, seed: int) -> None:
+        if row not in self._envs:
+            self._envs[row] = self._envs.pop(None) if None in self._envs else self._new_env()
+        obs, _ = self._envs[row].reset(seed=seed)
+        self._table[row, self._layout.obs] = pack(self._observations, self._to_plain(obs))
+
+    def _step(self, row: int) -> bool:
+        """Return whether the episode ended."""
+        cells, layout = self._table[row], self._layout
+        action = self._from_plain(cells[layout.action])
+        obs, reward, terminated, truncated, info = self._envs[row].step(action)
+        if isinstance(reward, np.ndarray):
+            reward = reward.item()
+        cells[: VALID + 1] = reward, bool(terminated), bool(truncated), True
+        cells[layout.obs] = cells[layout.final_obs] = pack(self._observations, self._to_plain(obs))
+        if layout.info_keys:
+            cells[layout.info] = [info.get(key, 0) for key in layout.info_keys]
+        return terminated or truncated

@@ -1,0 +1,106 @@
+"""Any Gymnasium space in the plain forms that the algorithms take.
+
+A plain space is JSON: {"low": ..., "high": ...}, {"n": ...}, or {"parts": {name: plain space}}.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+Plain: TypeAlias = dict[str, Any]
+
+MAX_CHOICES = 2**24  # integers travel as float32, which is exact up to here
+MAX_JOINT_ACTIONS = 4096
+
+
+def plain_observations(space: gym.Space[Any]) -> tuple[Plain, Callable[[Any], Any]]:
+    """The plain form of `space`, and a function that converts an observation to it.
+
+    A Tuple becomes a dictionary keyed "0", "1", ...; MultiDiscrete and the like become a Box.
+    """
+    if isinstance(space, spaces.Box):
+        return _box(space), lambda obs: obs
+    if isinstance(space, spaces.Discrete) and space.n <= MAX_CHOICES:
+        return {"n": int(space.n)}, lambda obs: obs - space.start
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        items = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        parts = {key: plain_observations(part) for key, part in items}
+        return (
+            {"parts": {str(key): plain for key, (plain, _) in parts.items()}},
+            lambda obs: {str(key): convert(obs[key]) for key, (_, convert) in parts.items()},
+        )
+    if space.is_np_flattenable and not isinstance(space, spaces.Discrete):
+        return _box(spaces.flatten_space(space)), lambda obs: spaces.flatten(space, obs)
+    raise ValueError(f"observations in {space} do not fit arrays of a fixed size")
+
+
+def plain_actions(space: gym.Space[Any]) -> tuple[Plain, Callable[[np.ndarray], Any]]:
+    """The plain form of `space`, and a function that converts a plain action back.
+
+    MultiDiscrete and MultiBinary become one choice among their combinations; a Dict or Tuple of
+    Boxes becomes one flat Box.
+    """
+    if isinstance(space, spaces.Box):
+        shape, dtype = space.shape, space.dtype
+        whole = np.rint if np.issubdtype(dtype, np.integer) else np.asarray
+        return _box(space), lambda action: whole(action).reshape(shape).astype(dtype)
+    if isinstance(space, spaces.Discrete) and space.n <= MAX_CHOICES:
+        start = int(space.start)
+        return {"n": int(space.n)}, lambda action: start + int(action.item())
+    if isinstance(space, spaces.MultiBinary):
+        space = spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8)
+    if isinstance(space, spaces.MultiDiscrete):
+        counts, first = space.nvec.ravel().tolist(), space.start
+        if math.prod(counts) <= MAX_JOINT_ACTIONS:
+            combinations = np.reshape(list(np.ndindex(*counts)), (-1, *first.shape)) + first
+            table = combinations.astype(space.dtype)
+            return {"n": len(table)}, lambda action: table[int(action.item())].copy()
+    if _only_boxes(space):
+        return _box(spaces.flatten_space(space)), lambda action: spaces.unflatten(space, action + 0)
+    raise ValueError(
+        f"actions in {space} are neither all continuous nor one of at most "
+        f"{MAX_JOINT_ACTIONS} combinations of choices"
+    )
+
+
+def shape_of(plain: Plain) -> tuple[int, ...]:
+    return np.shape(plain.get("low", 0))
+
+
+def size_of(plain: Plain) -> int:
+    """How many numbers a value takes."""
+    if "parts" in plain:
+        return sum(map(size_of, plain["parts"].values()))
+    return math.prod(shape_of(plain))
+
+
+def pack(plain: Plain, value: Any) -> Any:
+    """One plain value as a flat array."""
+    if "parts" in plain:
+        return np.concatenate([pack(part, value[key]) for key, part in plain["parts"].items()])
+    return np.asarray(value).ravel()
+
+
+def unpack(plain: Plain, columns: Any) -> Any:
+    """The inverse of `pack` on a NumPy or JAX array of shape (..., size_of(plain))."""
+    if "parts" in plain:
+        values, start = {}, 0
+        for key, part in plain["parts"].items():
+            values[key] = unpack(part, columns[..., start : (start := start + size_of(part))])
+        return values
+    value = columns.reshape((*columns.shape[:-1], *shape_of(plain)))
+    return value.astype(np.int32) if "n" in plain else value
+
+
+def _box(space: Any) -> Plain:
+    return {"low": space.low.astype(float).tolist(), "high": space.high.astype(float).tolist()}
+
+
+def _only_boxes(space: gym.Space[Any]) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return all(map(_only_boxes, space.values() if isinstance(space, spaces.Dict) else space))
+    return isinstance(space, spaces.Box)
