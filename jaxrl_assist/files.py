@@ -3,11 +3,14 @@
 import contextlib
 import csv
 import io
+import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, TypeAlias
+
+import numpy as np
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -34,6 +37,30 @@ def refuse_existing(path: PathLike) -> Path:
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise FileExistsError(f"{path} exists already: choose another name or remove it")
     return path
+
+
+def json_text(value: Any, indent: int | None = None) -> str:
+    """JSON in which arrays are lists and paths text. Of any other object only its type is kept."""
+
+    def storable(item: Any) -> Any:
+        if hasattr(item, "tolist"):
+            return item.tolist()
+        return os.fspath(item) if isinstance(item, os.PathLike) else f"<{type(item).__name__}>"
+
+    return json.dumps(value, indent=indent, default=storable)
+
+
+def write_archive(path: PathLike, header: Any, arrays: Mapping[str, Any]) -> None:
+    """Write arrays and a JSON header as one .npz file, whose checksums reveal any damage."""
+    text = np.frombuffer(json_text(header).encode(), np.uint8)
+    with atomic(path) as file:
+        np.savez(file, allow_pickle=False, header=text, **arrays)
+
+
+def save_figure(figure: Any, path: PathLike) -> None:
+    """Write a Matplotlib figure in the format that the ending of `path` names."""
+    with atomic(path) as file:
+        figure.savefig(file, format=Path(path).suffix[1:] or "png", dpi=130)
 
 
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:

@@ -26,3 +26,10 @@ def algorithm(name: str) -> tuple[Callable[..., "Agent"], Any]:
     factory = name.replace("-", "_")
     module = importlib.import_module(f"jaxrl_algorithms.{factory}")
     return getattr(module, factory), getattr(module, CONFIGS[name])
+
+
+def config_from(name: str, fields: dict[str, Any]) -> Any:
+    """The config of the algorithm `name` from JSON or TOML, which have lists for tuples."""
+    return algorithm(name)[1](
+        **{k: tuple(x) if isinstance(x, list) else x for k, x in fields.items()}
+    )

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from importlib import resources
 from typing import Any, NamedTuple
 
-from jaxrl_assist.registry import algorithm
+from jaxrl_assist.registry import algorithm, config_from
 
 
 class Preset(NamedTuple):
@@ -20,13 +20,13 @@ class Preset(NamedTuple):
 
 def preset(algorithm_name: str, env_name: str) -> Preset:
     """The settings that `jaxrl-assist train` starts from."""
-    _, config_class = algorithm(algorithm_name)
+    algorithm(algorithm_name)  # refuses a bad name
     tables = tomllib.loads((resources.files(__name__) / f"{algorithm_name}.toml").read_text())
     fields: dict[str, Any] = {}
     env_options: dict[str, Any] = {}
     for pattern, table in tables.items():
         if fnmatchcase(env_name, pattern):
             env_options |= table.pop("env", {})
-            fields |= {k: tuple(v) if isinstance(v, list) else v for k, v in table.items()}
+            fields |= table
     steps = fields.pop("steps")
-    return Preset(config_class(**fields), env_options, steps)
+    return Preset(config_from(algorithm_name, fields), env_options, steps)

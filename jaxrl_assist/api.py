@@ -1,0 +1,42 @@
+"""The names that `import jaxrl_assist` offers."""
+
+from jaxrl_algorithms.agent import Agent
+from jaxrl_algorithms.dqn import DQNConfig, dqn
+from jaxrl_algorithms.env import Box, Discrete, Env, Step
+from jaxrl_algorithms.policy import Policy
+from jaxrl_algorithms.ppo import PPOConfig, ppo
+from jaxrl_algorithms.task import Batched, Task
+from jaxrl_assist.environments import make
+from jaxrl_assist.evaluation import Evaluation, evaluate
+from jaxrl_assist.export.stored import export_policy, load_policy
+from jaxrl_assist.plots import plot
+from jaxrl_assist.presets import preset
+from jaxrl_assist.runs.training import Run, train
+from jaxrl_assist.video import render
+from jaxrl_bridges import SimulatorError
+
+__all__ = [
+    "Agent",
+    "Batched",
+    "Box",
+    "DQNConfig",
+    "Discrete",
+    "Env",
+    "Evaluation",
+    "PPOConfig",
+    "Policy",
+    "Run",
+    "SimulatorError",
+    "Step",
+    "Task",
+    "dqn",
+    "evaluate",
+    "export_policy",
+    "load_policy",
+    "make",
+    "plot",
+    "ppo",
+    "preset",
+    "render",
+    "train",
+]

@@ -1,0 +1,19 @@
+"""`jaxrl-assist export`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from jaxrl_assist.cli import trained
+
+
+def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
+    trained.add_policy_flags(parser, "the first")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="a new folder (export, in the run)")
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from jaxrl_assist.export.stored import export_policy, load_policy
+
+    out = export_policy(load_policy(args.run, args.run_seed), args.out or args.run / "export")
+    return {"out": out, "files": sorted(path.name for path in out.iterdir())}

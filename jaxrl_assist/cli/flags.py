@@ -1,0 +1,106 @@
+"""Flags that several commands share."""
+
+import argparse
+import dataclasses
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from jaxrl_assist.files import refuse_existing
+
+
+def count(text: str) -> int:
+    """A whole number, which may be written 1e6 or 1_000_000."""
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(float(text))
+
+
+def widths(text: str) -> tuple[int, ...]:
+    """Whole numbers with commas between them."""
+    return tuple(int(part) for part in text.split(",") if part.strip())
+
+
+def assignment(text: str) -> tuple[str, Any]:
+    """NAME=VALUE, where VALUE is JSON, Python's True, False or None, or else text."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, got {text!r}")
+    try:
+        spelt = {"True": "true", "False": "false", "None": "null"}.get(value, value)
+        return name, json.loads(spelt)
+    except json.JSONDecodeError:
+        return name, value
+
+
+def add_config_flags(parser: argparse.ArgumentParser, config_class: Any) -> None:
+    """A flag for each field of a config. Those not given are left out of the arguments."""
+    group = parser.add_argument_group("config (the environment's preset overrides these defaults)")
+    for field in dataclasses.fields(config_class):
+        default: Any = field.default
+        kinds: dict[type, Callable[[str], Any]] = {int: count, tuple: widths}
+        how: dict[str, Any] = {"type": kinds.get(type(default), type(default)), "metavar": "X"}
+        if isinstance(default, bool):
+            how = {"action": argparse.BooleanOptionalAction}
+        elif field.metadata["choices"]:
+            how = {"choices": field.metadata["choices"]}
+        shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+        group.add_argument(
+            f"--{field.name.replace('_', '-')}",
+            dest=f"config.{field.name}",
+            default=argparse.SUPPRESS,
+            help=f"{field.metadata['doc']} ({shown})".replace("%", "%%"),
+            **how,
+        )
+
+
+def config_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """The config fields that were given."""
+    given = vars(args).items()
+    return {name.removeprefix("config."): x for name, x in given if name.startswith("config.")}
+
+
+def add_env_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("environment")
+    group.add_argument("--num-envs", type=count, metavar="N", help="environments of each seed")
+    group.add_argument("--workers", type=count, metavar="N", help="processes; 0 uses this one")
+    group.add_argument("--fidelity", choices=("reference", "fast"), help="of Assistive Gym")
+    group.add_argument(
+        "--env-option",
+        type=assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="any other option of `make`; may be repeated",
+    )
+
+
+def env_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """The options of `make` that were given."""
+    named = {name: getattr(args, name) for name in ("num_envs", "workers", "fidelity")}
+    return {name: x for name, x in named.items() if x is not None} | dict(args.env_option)
+
+
+def add_output_flags(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("--out", type=Path, help=f"the file to write ({default})")
+    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
+
+
+def output_file(args: argparse.Namespace, default: Path) -> Path:
+    """Where to write. The default is the command's own file, which it may replace."""
+    if args.out is None:
+        return default
+    return args.out if args.overwrite else refuse_existing(args.out)
+
+
+def use_compilation_cache() -> None:
+    """Let a repeated command skip compiling. JAX_COMPILATION_CACHE_DIR moves the cache."""
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "jaxrl-assist"))
+        jax.config.update("jax_compilation_cache_max_size", 1 << 30)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

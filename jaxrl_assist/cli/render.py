@@ -1,0 +1,25 @@
+"""`jaxrl-assist render`."""
+
+import argparse
+from typing import Any
+
+from jaxrl_assist.cli import flags, trained
+
+
+def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
+    trained.add_policy_flags(parser, "the first")
+    parser.add_argument("--env", help="where to play (where it was trained)")
+    parser.add_argument("--seed", type=flags.count, default=0, metavar="S", help="of the episode")
+    parser.add_argument("--seconds", type=float, default=20.0, help="at most this long (20)")
+    flags.add_output_flags(parser, "episode.gif beside the policy; or a .webp or .png")
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from jaxrl_assist.export.numpy_policy import load
+    from jaxrl_assist.runs.folder import find_policies
+    from jaxrl_assist.video import render
+
+    path = find_policies(args.run, args.run_seed)[0]
+    policy, out = load(path), flags.output_file(args, path.with_name("episode.gif"))
+    name, options = trained.environment_for(policy.graph, args.env)
+    return render(policy, name, out, seed=args.seed, seconds=args.seconds, **options)

@@ -1,0 +1,72 @@
+"""`jaxrl-assist train`."""
+
+import argparse
+import math
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+from jaxrl_assist.cli import flags
+from jaxrl_assist.registry import CONFIGS, algorithm, config_from
+
+
+def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
+    parser.epilog = "`train ALGO --help` lists the flags of that algorithm's config."
+    parser.add_argument("algorithm", choices=CONFIGS, metavar="ALGO", help=", ".join(CONFIGS))
+    parser.add_argument("env", metavar="ENV", help="a name from `jaxrl-assist envs`")
+    parser.add_argument(
+        "--steps", type=flags.count, metavar="N", help="of each seed (the preset's)"
+    )
+    parser.add_argument("--seed", type=flags.count, metavar="S", help="the first seed (0)")
+    parser.add_argument("--seeds", type=flags.count, metavar="K", help="how many seeds (1)")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="a new folder (one under runs/)")
+    parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
+    parser.add_argument(
+        "--checkpoint-seconds", type=float, default=60.0, metavar="T", help="between saves (60)"
+    )
+    flags.add_env_flags(parser)
+    if name := next((word for word in argv if word in CONFIGS), None):
+        flags.add_config_flags(parser, algorithm(name)[1])
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from jaxrl_assist.environments import opened
+    from jaxrl_assist.presets import preset
+    from jaxrl_assist.runs import folder
+    from jaxrl_assist.runs.training import train
+
+    if args.resume and args.out is None:
+        raise ValueError("--resume needs --out, the folder of the run")
+    task = args.env.rpartition("/")[2].rpartition(":")[2]
+    out = args.out or Path("runs", f"{args.algorithm}-{task}-{time.strftime('%Y%m%d-%H%M%S')}")
+    config, options, steps = preset(args.algorithm, args.env)
+    seeds = [0]
+    if folder.check_destination(out, args.resume):
+        stored = folder.read_settings(out)
+        if (stored["algorithm"], stored["env"]) != (args.algorithm, args.env):
+            raise ValueError(f"{out} holds a run of {stored['algorithm']} on {stored['env']}")
+        config = config_from(args.algorithm, stored["config"])
+        options, steps, seeds = stored["env_options"], stored["steps"], stored["seeds"]
+    config = config.replace(**flags.config_flags(args))
+    config.check()
+    given = {
+        name: x for name in ("steps", "seed", "seeds") if (x := getattr(args, name)) is not None
+    }
+    plan = {"steps": steps, "seed": seeds[0], "seeds": len(seeds)} | given
+    flags.use_compilation_cache()
+    # A cluster's request to stop saves the run as Ctrl-C does.
+    previous = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        with opened(args.env, runs=plan["seeds"], **options | flags.env_flags(args)) as env:
+            agent = algorithm(args.algorithm)[0](env, config)
+            every = args.checkpoint_seconds
+            done = train(agent, out=out, resume=args.resume, checkpoint_seconds=every, **plan)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    returns = [
+        next((x for row in rows[::-1] if not math.isnan(x := row["episode_return"])), None)
+        for rows in done.metrics.values()
+    ]
+    fields = ("out", "steps", "steps_per_second", "compile_seconds", "worker_restarts", "diverged")
+    return {name: getattr(done, name) for name in fields} | {"training_returns": returns}

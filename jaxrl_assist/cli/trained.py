@@ -1,0 +1,22 @@
+"""What the commands that take a trained policy share."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+
+def add_policy_flags(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("run", type=Path, metavar="DIR", help="a run, or an exported policy")
+    parser.add_argument("--run-seed", type=int, metavar="S", help=f"a training seed ({default})")
+
+
+def environment_for(header: dict[str, Any], name: str | None) -> tuple[str, dict[str, Any]]:
+    """Where to play a stored policy: in `name`, or else in its own task at full fidelity."""
+    from jaxrl_assist.runs.folder import PLACEMENT
+
+    if name not in (None, header.get("env")):
+        return name, {}
+    if header.get("env") is None:
+        raise ValueError("this policy's environment has no name: give --env")
+    dropped = PLACEMENT - {"path"} | {"num_envs", "fidelity"}
+    return header["env"], {k: x for k, x in header["env_options"].items() if k not in dropped}

@@ -1,0 +1,120 @@
+"""Scoring a policy on whole episodes that training never saw."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl_algorithms import collect
+from jaxrl_algorithms.env import Env
+from jaxrl_algorithms.task import where_rows
+from jaxrl_assist.environments import is_bridge
+from jaxrl_assist.stats import standard_error
+
+MAX_EPISODES = 1_000_000
+MAX_EPISODE_STEPS = 1_000_000
+EVALUATION_STREAM = 0xE7A1  # folded into the key, which parts it from training's on the same seed
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Each array has one entry an episode. `last`, `mean` and `peak` are of the keys of `info`."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    last: dict[str, np.ndarray]
+    mean: dict[str, np.ndarray]
+    peak: dict[str, np.ndarray]
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.returns.mean(dtype=float))
+
+    @property
+    def standard_error(self) -> float:
+        return float(standard_error(self.returns))
+
+    def summary(self) -> dict[str, float]:
+        """Means over the episodes, with success and force where the task reports them."""
+        columns = {
+            "mean_return": self.returns,
+            "mean_length": self.lengths,
+            "success_rate": self.last.get("success", self.last.get("is_success")),
+            "mean_force": self.mean.get("force_on_human"),
+            "peak_force": self.peak.get("force_on_human"),
+        }
+        return {name: float(x.mean(dtype=float)) for name, x in columns.items() if x is not None}
+
+
+class _Tally(NamedTuple):
+    collector: collect.Collector
+    played: Array  # (num_envs,) whole episodes so far
+    running: Any  # (sums, maxima) of `info` over each episode in progress
+    scores: Any  # an Evaluation's fields, each (episodes,)
+
+
+def evaluate(policy: Any, env: Env, episodes: int = 100, seed: int = 0) -> Evaluation:
+    """Play exactly `episodes` whole episodes with deterministic actions and a fresh carry.
+
+    Each environment plays a fixed share, so short episodes are not favoured. On a bridge this
+    takes over the simulators of run 0.
+    """
+    if not 1 <= episodes <= MAX_EPISODES:
+        raise ValueError(f"episodes must be from 1 to {MAX_EPISODES}, got {episodes}")
+    bridge: Any = env if is_bridge(env) else None
+    env = bridge.for_evaluation() if bridge else env
+    n, fresh = env.num_envs, getattr(policy, "initial_carry", None)
+    share = (episodes + n - 1 - np.arange(n)) // n
+
+    def actor(obs: Any, carry: Any, _: None) -> tuple[Array, Any, None]:
+        action, carry = policy(obs, carry)
+        if action.shape != (n, *env.action_space.shape):
+            raise ValueError(
+                f"this policy gives actions of shape {action.shape[1:]}, "
+                f"but the environment takes {env.action_space.shape}"
+            )
+        return action, carry, None
+
+    def begin(key: Array) -> _Tally:
+        collector = collect.start(env, key, 0, fresh)
+        _, seen = jax.eval_shape(lambda: collect.advance(env, actor, collector, None, fresh))
+        keys = [key for key, value in seen.step.info.items() if value.shape == (n,)]
+        zeros = jnp.zeros(episodes)
+        scores = (zeros, zeros, *(dict.fromkeys(keys, zeros) for _ in range(3)))
+        running = (dict.fromkeys(keys, jnp.zeros(n)), dict.fromkeys(keys, jnp.zeros(n)))
+        return _Tally(collector, jnp.zeros(n, jnp.int32), running, scores)
+
+    def play(tally: _Tally) -> _Tally:
+        collector, seen = collect.advance(env, actor, tally.collector, None, fresh)
+        info = {key: seen.step.info[key].astype(jnp.float32) for key in tally.running[0]}
+        sums = jax.tree.map(jnp.add, tally.running[0], info)
+        maxima = jax.tree.map(jnp.maximum, tally.running[1], info)
+        sums, maxima = where_rows(seen.episode_length == 1, (info, info), (sums, maxima))
+        length = seen.episode_length.astype(jnp.float32)
+        row = (seen.episode_return, length, info, {k: x / length for k, x in sums.items()}, maxima)
+        slot = jnp.where(seen.finished, tally.played * n + jnp.arange(n), episodes)
+        scores = jax.tree.map(lambda to, x: to.at[slot].set(x, mode="drop"), tally.scores, row)
+        return _Tally(collector, tally.played + seen.finished, (sums, maxima), scores)
+
+    @jax.jit
+    def play_on(tally: _Tally, steps: int) -> _Tally:
+        return jax.lax.while_loop(
+            lambda c: (c[0] < steps) & (c[1].played < share).any(),
+            lambda c: (c[0] + 1, play(c[1])),
+            (0, tally),
+        )[1]
+
+    with bridge.own_errors() if bridge else contextlib.nullcontext():
+        tally = jax.jit(begin)(jax.random.fold_in(jax.random.key(seed), EVALUATION_STREAM))
+        waited, steps = 0, 10 if bridge else 1000  # short calls let Ctrl-C through
+        while ((before := np.asarray(tally.played)) < share).any():
+            tally = play_on(tally, steps)
+            moved = (np.asarray(tally.played) > before) & (before < share)
+            waited = 0 if moved.any() else waited + steps
+            if waited > MAX_EPISODE_STEPS:
+                raise ValueError(f"no episode ended in {MAX_EPISODE_STEPS} steps: set a time limit")
+        return Evaluation(*jax.tree.map(np.asarray, tally.scores))

@@ -1,0 +1,67 @@
+"""Learning curves."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxrl_assist.files import PathLike, save_figure
+from jaxrl_assist.runs.folder import METRICS, read_settings, seed_folder
+from jaxrl_assist.runs.metrics import merge, read_metrics
+from jaxrl_assist.stats import half_interval
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+POINTS = 100  # on a curve, at most
+
+
+def learning_curves(run: PathLike, metric: str = "episode_return") -> tuple[np.ndarray, np.ndarray]:
+    """Steps (points,), and each seed's `metric` there (seeds, points); NaN where it has none."""
+    folders = [seed_folder(run, seed) for seed in read_settings(run)["seeds"]]
+    tables = [read_metrics(folder) for folder in folders if (folder / METRICS).exists()]
+    tables = [table for table in tables if len(table["steps"])]
+    if not tables:
+        raise ValueError(f"{run} has logged nothing yet")
+    if metric not in tables[0]:
+        raise ValueError(f"{run} has no metric {metric!r}: choose from {', '.join(tables[0])}")
+    steps = max((table["steps"] for table in tables), key=len)
+    stride = -(-len(steps) // POINTS)
+    steps = steps[(len(steps) - 1) % stride :: stride]
+    curves = np.full((len(tables), len(steps)), np.nan)
+    for curve, table in zip(curves, tables, strict=True):
+        point = np.searchsorted(steps, table["steps"]).clip(max=len(steps) - 1)
+        points, starts = np.unique(point, return_index=True)
+        curve[points] = merge(table, starts)[metric]
+    known = np.isfinite(curves).any(axis=0)
+    return steps[known], curves[:, known]
+
+
+def plot(
+    runs: PathLike | Sequence[PathLike], out: PathLike | None = None, metric: str = "episode_return"
+) -> "Figure":
+    """Each run's mean over its seeds, in its 95% confidence band. `out` is a picture to write."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    figure = Figure(figsize=(7, 4.2), layout="constrained")
+    axes: Any = figure.subplots()
+    lines, labels, names = [], [], set()
+    for run in runs if isinstance(runs, list | tuple) else [runs]:
+        steps, curves = learning_curves(run, metric)
+        mean, half = np.nanmean(curves, axis=0), half_interval(curves)
+        lines += axes.plot(steps, mean, marker="o" if len(steps) < 5 else None)
+        axes.fill_between(steps, mean - half, mean + half, alpha=0.2, color=lines[-1].get_color())
+        settings = read_settings(run)
+        seeds = f"{len(curves)} seeds, 95% band" if len(curves) > 1 else "1 seed"
+        labels.append(f"{Path(run).resolve().name}: {settings['algorithm']} ({seeds})")
+        names.add(settings["env"] or "")
+    axes.set(xlabel="environment steps", ylabel=metric.replace("_", " "), xlim=(0, None))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.3)
+    for text in [axes.set_title(", ".join(sorted(names))), *axes.legend(lines, labels).get_texts()]:
+        text.set_parse_math(False)  # names are the user's text
+    if out is not None:
+        save_figure(figure, out)
+    return figure

@@ -1,0 +1,1 @@
+"""Training runs: the host loop, and what it keeps on disk."""

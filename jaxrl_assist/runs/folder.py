@@ -1,0 +1,96 @@
+"""The folder of a run: its settings in `run.json`, and a subfolder for each seed."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from jaxrl_assist.files import PathLike, atomic, json_text, refuse_existing
+
+FORMAT = 1
+SETTINGS = "run.json"
+POLICY = "policy.npz"
+CHECKPOINT = "checkpoint.npz"
+METRICS = "metrics.csv"
+LOCK = ".lock"
+
+# What a resumed run must share with the stored one.
+IDENTITY = ("algorithm", "env", "env_options", "seeds", "config")
+# Options of an environment that change where and how it runs, and not what it is.
+PLACEMENT = frozenset({"workers", "spares", "timeout", "max_failures", "path"})
+
+
+def seed_folder(run: PathLike, seed: int) -> Path:
+    return Path(run, f"seed-{seed}")
+
+
+def read_settings(run: PathLike) -> dict[str, Any]:
+    path = Path(run, SETTINGS)
+    if not path.is_file():
+        raise FileNotFoundError(f"{run} is not a run: it has no {SETTINGS}")
+    try:
+        settings = json.loads(path.read_bytes())
+        if settings["format"] <= FORMAT:
+            return {key: settings[key] for key in (*IDENTITY, "steps")}
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}") from error
+    raise ValueError(f"{path} has format {settings['format']}, which needs a newer jaxrl-assist")
+
+
+def find_policies(path: PathLike, seed: int | None = None) -> list[Path]:
+    """The policy files of a run's seeds (or of `seed` alone), of one seed's folder or an export."""
+    path = Path(path)
+    if path.is_file() or (path / POLICY).is_file():
+        return [path if path.is_file() else path / POLICY]
+    seeds = read_settings(path)["seeds"]
+    if seed is not None and seed not in seeds:
+        raise ValueError(f"{path} has the seeds {seeds[0]} to {seeds[-1]}, not {seed}")
+    files = [seed_folder(path, s) / POLICY for s in seeds if seed in (None, s)]
+    if missing := [file for file in files if not file.is_file()]:
+        raise FileNotFoundError(f"{missing[0]} is missing: that seed has saved no policy")
+    return files
+
+
+def check_destination(run: PathLike, resume: bool) -> bool:
+    """Raise unless training may write to `run`. Return whether a run is there to resume."""
+    if not Path(run, SETTINGS).exists():
+        refuse_existing(run)
+        return False
+    if not resume:
+        raise FileExistsError(f"{run} holds a run already: resume it, or choose another folder")
+    return True
+
+
+@contextlib.contextmanager
+def claim(run: PathLike, settings: dict[str, Any], resume: bool) -> Iterator[None]:
+    """Hold a new run's folder, or that of a stored run with the same settings, for one writer."""
+    settings = json.loads(json_text(settings))
+    check_destination(run, resume)
+    Path(run).mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(Path(run, LOCK), blocking=False):
+            if Path(run, SETTINGS).exists():
+                check_destination(run, resume)  # another process may have got here first
+                _check_same(run, read_settings(run), settings)
+            with atomic(Path(run, SETTINGS)) as file:
+                file.write(json.dumps({"format": FORMAT} | settings, indent=2).encode() + b"\n")
+            yield
+    except Timeout:
+        raise BlockingIOError(f"another process is training in {run}") from None
+
+
+def _check_same(run: PathLike, stored: dict[str, Any], given: dict[str, Any]) -> None:
+    def flat(settings: dict[str, Any]) -> dict[str, Any]:
+        fields = {key: settings[key] for key in ("algorithm", "env", "seeds")}
+        options = {k: v for k, v in settings["env_options"].items() if k not in PLACEMENT}
+        return fields | options | settings["config"]
+
+    old, new = flat(stored), flat(given)
+    for key in old | new:
+        if old.get(key) != new.get(key):
+            raise ValueError(
+                f"cannot resume {run}: its {key} is {old.get(key)}, not {new.get(key)}"
+            )

@@ -1,0 +1,165 @@
+"""The host loop: compiled chunks, and between them logging, checkpoints and Ctrl-C."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+from tqdm.auto import tqdm
+
+from jaxrl_algorithms import parallel
+from jaxrl_algorithms.agent import Agent, State
+from jaxrl_assist.runs.program import MAX_CHUNK, configs, pick, program, stack, state_bytes
+from jaxrl_assist.runs.seed import Seed
+
+log = logging.getLogger(__name__)
+
+CHUNK_SECONDS = 0.5  # of work between two looks at the results
+
+
+@dataclasses.dataclass
+class _Block:
+    seeds: list[Seed]
+    runs: np.ndarray  # their ids on a bridge
+    states: State = None
+
+    def live(self) -> list[tuple[int, Seed]]:
+        return [(index, seed) for index, seed in enumerate(self.seeds) if seed.live]
+
+
+class Loop:
+    def __init__(self, agent: Agent, seeds: list[Seed], bridge: Any) -> None:
+        self.agent, self.seeds, self.bridge = agent, seeds, bridge
+        self.final: dict[int, State] = {}
+        size = parallel.block_size(len(seeds), lockstep=bool(bridge))
+        self.program = program(agent, size)
+        need, have = len(seeds) * state_bytes(self.program.like), psutil.virtual_memory().available
+        if need > have:
+            raise MemoryError(
+                f"{len(seeds)} seeds need {need / 1e9:.1f} GB, and {have / 1e9:.1f} GB are free"
+            )
+        ids = np.arange(len(seeds), dtype=np.int32)
+        self.blocks = [_Block(seeds[i : i + size], ids[i : i + size]) for i in ids[::size]]
+
+    def start(self) -> None:
+        """Give each block its states, fresh or from checkpoints."""
+        config, steps = self.agent.config, self.seeds[0].target * self.agent.steps_per_iteration
+        if not config.schedule_steps:
+            config = config.replace(schedule_steps=float(steps))
+        stored = {seed.seed: seed.open(self.program.like) for seed in self.seeds}
+
+        def begin(block: _Block) -> None:
+            numbers = [seed.seed for seed in block.seeds]
+            states, floats = [stored.pop(n) for n in numbers], configs(config, len(numbers))
+            if any(state is None for state in states):
+                block.states = self.program.init(np.int32(numbers), block.runs, floats)
+            if any(state is not None for state in states):
+                states = [state or pick(block.states, i) for i, state in enumerate(states)]
+                block.states = stack(states)._replace(config=jax.device_put(floats))
+                if self.bridge:
+                    block.states = self.program.restart(block.states, block.runs)
+            for index, seed in enumerate(block.seeds):
+                if not seed.live:
+                    self.final[seed.seed] = pick(block.states, index)
+
+        with self._stopping_the_bridge():
+            parallel.run_blocks(lambda block: (begin(block), block.states), self.blocks)
+
+    def run(self, checkpoint_seconds: float, progress: bool) -> float:
+        """Train to the end, and return the steps a second."""
+        first, total = self._steps(), len(self.seeds) * self.seeds[0].target
+        total *= self.agent.steps_per_iteration
+        began = saved = time.perf_counter()
+        iterations = 1
+        bar = tqdm(total=total, initial=first, unit=" steps", unit_scale=True, disable=not progress)
+        try:
+            while blocks := [block for block in self.blocks if block.live()]:
+                now = time.perf_counter()
+                self._advance(blocks, iterations)
+                ideal = iterations * CHUNK_SECONDS / (time.perf_counter() - now)
+                iterations = int(np.clip(ideal, 1, min(16 * iterations, MAX_CHUNK)))
+                bar.set_postfix(self._returns(), refresh=False)
+                bar.update(self._steps() - bar.n)
+                if time.perf_counter() - saved >= checkpoint_seconds:
+                    self._save()
+                    saved = time.perf_counter()
+        finally:
+            bar.close()
+            self._save()
+        return (self._steps() - first) / (time.perf_counter() - began)
+
+    def _advance(self, blocks: list[_Block], iterations: int) -> None:
+        def compute(block: _Block) -> tuple[int, Any]:
+            count = min(iterations, *(seed.target - seed.iterations for _, seed in block.live()))
+            return count, self.program.chunk(block.states, np.int32(count))
+
+        # Ctrl-C drops the chunks under way, unless they hold the only copy of their states.
+        with _uninterrupted() if self.program.donates else self._stopping_the_bridge():
+            results = parallel.run_blocks(compute, blocks)
+            with _uninterrupted():
+                self._accept(blocks, results)
+        for seed in self.seeds:
+            seed.report()
+
+    def _accept(self, blocks: list[_Block], results: list[Any]) -> None:
+        for block, (count, (states, metrics, finite)) in zip(blocks, results, strict=True):
+            before, block.states = block.states, states
+            metrics, finite = jax.tree.map(np.asarray, (metrics, finite))
+            for index, seed in block.live():
+                if finite[index]:
+                    seed.record({name: x[index, :count] for name, x in metrics.items()})
+                else:
+                    seed.diverged = True
+                    message = "seed %d reached NaN after step %d and has stopped; %s"
+                    log.warning(message, seed.seed, seed.steps, "its last good checkpoint is kept")
+                if not seed.live and not (seed.diverged and self.program.donates):
+                    self.final[seed.seed] = pick(before if seed.diverged else states, index)
+                    seed.save(self.final[seed.seed])
+            if not block.live():
+                block.states = None
+
+    def _save(self) -> None:
+        with _uninterrupted():
+            for block in self.blocks:
+                for index, seed in block.live():
+                    seed.save(pick(block.states, index))
+
+    @contextlib.contextmanager
+    def _stopping_the_bridge(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            if self.bridge:
+                self.bridge.interrupt()
+            raise
+
+    def _steps(self) -> int:
+        return sum(seed.steps for seed in self.seeds)
+
+    def _returns(self) -> dict[str, float]:
+        latest = [x for seed in self.seeds if not math.isnan(x := seed.latest_return)]
+        return {"return": float(np.mean(latest))} if latest else {}
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back until the block ends. Only the main thread ever gets it."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[int] = []
+    previous = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        if held:
+            signal.raise_signal(signal.SIGINT)

@@ -1,0 +1,87 @@
+"""The compiled functions that the host loop calls, each on a block of runs."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl_algorithms import parallel
+from jaxrl_algorithms.agent import Agent, Metrics, State
+from jaxrl_assist.environments import is_bridge
+
+MAX_CHUNK = 1024  # iterations in one call
+COPY_LIMIT = 8 << 20  # bytes of a state beyond which a chunk updates it in place
+
+
+class Program(NamedTuple):
+    """Arguments and results have a leading axis of runs, apart from the number of iterations."""
+
+    init: Callable[..., State]  # of (seeds, run ids, configs)
+    restart: Callable[..., State]  # of (states, run ids)
+    chunk: Callable[
+        ..., tuple[State, Metrics, Array]
+    ]  # of (states, iterations); last: is it finite
+    like: State  # the shapes of one run's state
+    donates: bool  # `chunk` destroys the state that it is given
+
+
+@lru_cache(maxsize=4)
+def program(agent: Agent, block: int) -> Program:
+    """Compile `agent` for blocks of `block` runs. One chunk serves any number of iterations."""
+    lockstep = is_bridge(agent.env)
+
+    def init(seed: Array, run: Array, config: Any) -> State:
+        return agent.init(jax.random.key(seed), run, config)
+
+    def chunk(state: State, iterations: Array) -> tuple[State, Metrics, Array]:
+        def iterate(i: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
+            state, metrics = agent.step(carry[0])
+            return state, jax.tree.map(lambda column, x: column.at[i].set(x), carry[1], metrics)
+
+        _, shapes = jax.eval_shape(agent.step, state)
+        empty = {name: jnp.zeros(MAX_CHUNK, x.dtype) for name, x in shapes.items()}
+        state, metrics = jax.lax.fori_loop(0, iterations, iterate, (state, empty))
+        watched = [x for name, x in metrics.items() if not name.startswith("episode_")]
+        watched += jax.tree.leaves(agent.policy(state))
+        return state, metrics, jnp.isfinite(jnp.concatenate([x.ravel() for x in watched])).all()
+
+    def chunks(states: State, iterations: Array) -> Any:
+        return parallel.map_runs(lambda state: chunk(state, iterations), lockstep)(states)
+
+    ids = np.arange(block, dtype=np.int32)
+    inits = parallel.jit(parallel.map_runs(init, lockstep))
+    traced = inits.trace(ids, ids, configs(agent.config, block))
+    like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), traced.out_info)
+    # A bridge can fail in mid-chunk, so there the state before it must survive.
+    donates = not lockstep and state_bytes(like) > COPY_LIMIT
+    compiled = parallel.jit(chunks, donate_argnums=0 if donates else ())
+    if jax.local_device_count() == 1:  # then the shardings are known, and both can compile at once
+        lowerings = [lambda: compiled.lower(traced.out_info, np.int32(0)), traced.lower]
+        parallel.run_blocks(lambda lower: lower().compile(), lowerings)
+    return Program(
+        inits, parallel.jit(parallel.map_runs(agent.restart, lockstep)), compiled, like, donates
+    )
+
+
+def configs(config: Any, block: int) -> Any:
+    return jax.tree.map(lambda x: np.full(block, x, np.float32), config)
+
+
+def state_bytes(state: State) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state))
+
+
+@jax.jit
+def pick(states: State, index: int) -> State:
+    """One run of a block."""
+    return jax.tree.map(lambda x: x[index], states)
+
+
+@jax.jit
+def stack(states: list[State]) -> State:
+    """A block of runs."""
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *states)
