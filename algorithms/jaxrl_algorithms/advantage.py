@@ -23,3 +23,9 @@ def gae(steps: Step, value: Array, final_value: Array, gamma: float, lam: float)
         return advantage, advantage
 
     return jax.lax.scan(back, jnp.zeros_like(error[0]), (error, decay), reverse=True)[1]
+
+
+def standardise(advantage: Array, weight: Array) -> Array:
+    """Shift and scale to mean 0 and variance 1 under `weight`, whose mean is 1."""
+    centred = advantage - jnp.mean(weight * advantage)
+    return centred * jax.lax.rsqrt(jnp.mean(weight * centred**2) + 1e-16)

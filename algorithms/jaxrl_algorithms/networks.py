@@ -34,8 +34,18 @@ def example_features(space: ObservationSpace) -> Obs:
     return encode(space, new_normaliser(space, enabled=False), obs)
 
 
+def scaled_uniform(gain: float) -> nn.initializers.Initializer:
+    """Weights as large as those of an orthogonal matrix times `gain`, without compiling its QR."""
+
+    def draw(key: Array, shape: Any, dtype: Any = jnp.float32, out_sharding: Any = None) -> Array:
+        limit = gain * math.sqrt(3 / max(shape))
+        return jax.random.uniform(key, shape, dtype, -limit, limit)
+
+    return draw
+
+
 def linear(size: int, gain: float) -> nn.Dense:
-    return nn.Dense(size, kernel_init=nn.initializers.orthogonal(gain))
+    return nn.Dense(size, kernel_init=scaled_uniform(gain))
 
 
 class MLP(nn.Module):
@@ -73,3 +83,31 @@ class ValueHead(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         return linear(1, 1.0)(x)[..., 0]
+
+
+class Network(nn.Module):
+    """A torso and a head. It has no memory, but takes the calls of a network that has."""
+
+    torso: nn.Module
+    head: nn.Module
+
+    def __call__(self, features: Obs) -> Any:
+        return self.head(self.torso(features))
+
+    def step(self, features: Obs, carry: Any) -> tuple[Any, Any]:
+        return self(features), carry
+
+    @nn.nowrap
+    def blank(self, *batch: int) -> Any:
+        """The memory at an episode's start, with leaves of shape (*batch, ...)."""
+        return None
+
+    @nn.nowrap
+    def output(self, params: Any, inputs: Any) -> Any:
+        """What the head makes of a minibatch."""
+        return self.apply(params, inputs)
+
+    @nn.nowrap
+    def advance(self, params: Any, features: Obs, carry: Any) -> Any:
+        """(output, carry) for one step of each of a batch of episodes."""
+        return self.apply(params, features, carry, method="step")

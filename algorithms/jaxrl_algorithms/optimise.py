@@ -22,6 +22,15 @@ def adam(learning_rate: Any) -> optax.GradientTransformation:
     return optax.adam(learning_rate, eps=1e-5)
 
 
+def with_norm_limit(
+    optimizer: Optimizer, learning_rate: Any, limit: float
+) -> optax.GradientTransformation:
+    """`optimizer` on gradients that are scaled down to a global norm of at most `limit`."""
+    transform = optax.chain(optax.clip_by_global_norm(limit), optimizer(learning_rate))
+    # On one long vector Adam is a third of the kernels. Other optimisers may need the shapes.
+    return optax.flatten(transform) if optimizer is adam else transform
+
+
 def descend(
     loss: Loss, transform: optax.GradientTransformation, learner: Learner, batch: Any
 ) -> tuple[Learner, dict[str, Array]]:
@@ -46,6 +55,17 @@ def fit(
 
     learner, metrics = jax.lax.scan(on_minibatch, learner, order)
     return learner, jax.tree.map(jnp.mean, metrics)
+
+
+def as_rows(data: Any) -> Any:
+    """Join the first two axes of each leaf."""
+    return jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), data)
+
+
+def check_divides(part: tuple[str, int], whole: tuple[str, int]) -> None:
+    """Raise a ValueError unless one (name, size) divides the other."""
+    if whole[1] % part[1]:
+        raise ValueError(f"{part[0]} ({part[1]}) must divide {whole[0]} ({whole[1]})")
 
 
 def shuffled(key: Array, rows: int, epochs: int, minibatches: int) -> Array:

@@ -4,6 +4,7 @@ Runs are cut into equal blocks. One compiled function serves every block, and th
 cores busy with them: a compiled call releases the interpreter lock.
 """
 
+import functools
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,17 +16,35 @@ from jax.sharding import Mesh, PartitionSpec
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
+QUICK_TO_RUN = {"xla_cpu_prefer_vector_width": 512}
+QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
+
 
 def cores() -> int:
     """How many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` with the compiler options that suit training. For the outermost call only."""
-    on_cpu = jax.default_backend() == "cpu"
-    tuning = {"xla_cpu_prefer_vector_width": 512} if on_cpu else None
+def jit(function: Callable[..., Any], *, once: bool = False, **options: Any) -> Any:
+    """`jax.jit` with the compiler options that suit training. For the outermost call only.
+
+    What runs `once`, such as `init`, compiles sooner to slower code.
+    """
+    wanted = QUICK_TO_COMPILE if once else QUICK_TO_RUN
+    tuning = {name: value for name, value in wanted.items() if _offered(name, value)}
     return jax.jit(function, compiler_options=tuning, **options)
+
+
+@functools.cache
+def _offered(name: str, value: int) -> bool:
+    """Whether this is a CPU whose compiler has the option: they come and go between versions."""
+    if jax.default_backend() != "cpu":
+        return False
+    try:
+        jax.jit(lambda: (), compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 def block_size(runs: int, lockstep: bool = False) -> int:

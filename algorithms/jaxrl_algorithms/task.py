@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_algorithms.env import ActionSpace, Obs, ObservationSpace, Step
+from jaxrl_algorithms.keys import fast_key, tick
 
 
 class Task(Protocol):
@@ -66,14 +67,15 @@ class Batched:
         return self.task.action_space
 
     def reset(self, key: Array, run: ArrayLike = 0) -> tuple[BatchedState, Obs]:
-        key, start_key = jax.random.split(key)
-        task, obs = self._start(start_key)
+        # Hashed first, as keys of neighbouring seeds would count into each other.
+        key, _, start_keys = tick(jax.random.fold_in(fast_key(key), 0), self.num_envs)
+        task, obs = self._start(start_keys)
         return BatchedState(key, task, jnp.zeros(self.num_envs, jnp.int32)), obs
 
     def step(self, state: BatchedState, action: Array) -> tuple[BatchedState, Step]:
-        key, step_key, start_key = jax.random.split(state.key, 3)
+        key, step_keys, start_keys = tick(state.key, self.num_envs)
         task, final_obs, reward, terminated, info = jax.vmap(self.task.step)(
-            jax.random.split(step_key, self.num_envs), state.task, action
+            step_keys, state.task, action
         )
         time = state.time + 1
         terminated = jnp.asarray(terminated, bool)
@@ -82,14 +84,14 @@ class Batched:
         # Most steps end no episode, and drawing start states can cost more than stepping.
         task, obs = jax.lax.cond(
             ended.any(),
-            lambda: where_rows(ended, self._start(start_key), (task, final_obs)),
+            lambda: where_rows(ended, self._start(start_keys), (task, final_obs)),
             lambda: (task, final_obs),
         )
         reward = jnp.asarray(reward, jnp.float32)
         step = Step(obs, final_obs, reward, terminated, truncated, jnp.ones_like(ended), info)
         return BatchedState(key, task, jnp.where(ended, 0, time)), step
 
-    def _start(self, key: Array) -> tuple[Any, Obs]:
-        start = jax.vmap(self.task.reset)(jax.random.split(key, self.num_envs))
+    def _start(self, keys: Array) -> tuple[Any, Obs]:
+        start = jax.vmap(self.task.reset)(keys)
         # Weakly typed leaves would make the first `step` compile apart from the rest.
         return jax.tree.map(lambda x: x.astype(x.dtype), start)

@@ -1,0 +1,163 @@
+"""What PPO and its variants share besides their mathematics: the state, acting, and the agent."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrl_algorithms import collect, normalise
+from jaxrl_algorithms.agent import Agent, Metrics, steps_taken
+from jaxrl_algorithms.config import Config, setting
+from jaxrl_algorithms.distributions import draw_noise
+from jaxrl_algorithms.env import Env, Obs, Step
+from jaxrl_algorithms.keys import fast_key
+from jaxrl_algorithms.networks import ACTIVATIONS, Network, example_features
+from jaxrl_algorithms.optimise import Learner, Optimizer, with_norm_limit
+from jaxrl_algorithms.policy import Behaviour, Policy
+
+
+class OnPolicyConfig(Config, kw_only=True):
+    rollout_steps: int = setting(128, "steps of each environment in an iteration", low=1)
+    max_grad_norm: float = setting(0.5, "limit on the norm of each network's gradient")
+    initial_log_std: float = setting(0.0, "log of the action noise at the start", low=-math.inf)
+    hidden: tuple[int, ...] = setting((64, 64), "widths of the default networks' layers", low=1)
+    activation: str = setting("tanh", "of the default networks", choices=tuple(ACTIVATIONS))
+    normalise_observations: bool = setting(True, "by their running mean and spread")
+    normalise_rewards: bool = setting(True, "by the running spread of discounted returns")
+
+
+class Setup(NamedTuple):
+    """What is fixed once an agent is built. Read sizes from this config, floats from a state's."""
+
+    env: Env
+    config: Any
+    actor: Network
+    critic: Network
+    optimizer: Optimizer
+
+    @property
+    def rows(self) -> int:
+        """Steps in a rollout."""
+        return self.env.num_envs * self.config.rollout_steps
+
+
+class OnPolicyState(NamedTuple):
+    key: Array
+    config: Any
+    iteration: Array
+    actor: Learner
+    critic: Learner
+    normaliser: Any
+    reward_scaler: normalise.RewardScaler
+    collector: collect.Collector  # holds the actor's memory
+    critic_carry: Any  # None unless the critic is recurrent
+    auxiliary: Any = None  # PPG's
+
+
+class Rollout(NamedTuple):
+    """Leaves have shape (time, num_envs, ...)."""
+
+    obs: Obs
+    features: Obs  # `obs` as the actor saw it
+    final_features: Obs  # `steps.final_obs`, encoded alike
+    carry: Any  # the actor's memory before it acted
+    action: Array  # before scaling and clipping
+    log_prob: Array
+    steps: Step  # with the rewards scaled
+
+
+def init(setup: Setup, key: Array, run: ArrayLike = 0, config: Any = None) -> OnPolicyState:
+    config, space = setup.config.with_floats_of(config), setup.env.observation_space
+    key, actor_key, critic_key, env_key = jax.random.split(fast_key(key), 4)
+
+    def learner(network: Network, key: Array) -> Learner:
+        params = network.init(key, example_features(space), network.blank(1), method="step")
+        return Learner(params, descent(setup, config, 0.0).init(params))
+
+    head = setup.actor.head.clone(initial_log_std=config.initial_log_std)
+    return OnPolicyState(
+        key,
+        config,
+        jnp.uint32(0),
+        learner(setup.actor.clone(head=head), actor_key),
+        learner(setup.critic, critic_key),
+        normalise.new_normaliser(space, config.normalise_observations),
+        normalise.new_reward_scaler(setup.env.num_envs),
+        collect.start(setup.env, env_key, run, setup.actor.blank()),
+        setup.critic.blank(setup.env.num_envs),
+    )
+
+
+def restart(setup: Setup, state: OnPolicyState, run: ArrayLike = 0) -> OnPolicyState:
+    key, env_key = jax.random.split(state.key)
+    return state._replace(
+        key=key,
+        reward_scaler=state.reward_scaler._replace(discounted=jnp.zeros(setup.env.num_envs)),
+        collector=collect.start(setup.env, env_key, run, setup.actor.blank()),
+        critic_carry=setup.critic.blank(setup.env.num_envs),
+    )
+
+
+def gather(
+    setup: Setup, state: OnPolicyState, key: Array
+) -> tuple[OnPolicyState, Rollout, Metrics]:
+    """Follow the policy for `rollout_steps`, then update the normalisers."""
+    env, config = setup.env, state.config
+    encode = partial(normalise.encode, env.observation_space, state.normaliser)
+
+    def act(obs: Obs, carry: Any, noise: Array) -> tuple[Array, Any, Any]:
+        policy, following = setup.actor.advance(state.actor.params, encode(obs), carry)
+        action = policy.sample(noise)
+        record = (carry, action, policy.log_prob(action))
+        return normalise.to_bounds(env.action_space, action), following, record
+
+    noise = draw_noise(key, env.action_space, (config.rollout_steps, env.num_envs))
+    collector, seen = collect.rollout(env, act, state.collector, noise, setup.actor.blank())
+    steps, scaler = seen.step, state.reward_scaler
+    if config.normalise_rewards:
+        scaler, reward = normalise.scale_rewards(scaler, steps, config.gamma)
+        steps = steps._replace(reward=reward)
+    carry, action, log_prob = seen.record
+    features, final_features = encode(seen.obs), encode(steps.final_obs)
+    rollout = Rollout(seen.obs, features, final_features, carry, action, log_prob, steps)
+    normaliser = normalise.update_normaliser(state.normaliser, seen.obs, steps.valid)
+    state = state._replace(normaliser=normaliser, reward_scaler=scaler, collector=collector)
+    return state, rollout, collect.episode_metrics(seen)
+
+
+def descent(setup: Setup, config: Any, rate: ArrayLike) -> optax.GradientTransformation:
+    """The optimiser at the learning rate `rate`, behind the limit on the gradient's norm."""
+    return with_norm_limit(setup.optimizer, rate, config.max_grad_norm)
+
+
+def decay(setup: Setup, state: OnPolicyState) -> Array:
+    """The schedule's present factor."""
+    return state.config.decay(steps_taken(state.iteration, setup.rows))
+
+
+def agent(
+    name: str,
+    setup: Setup,
+    step: Callable[[Setup, OnPolicyState], tuple[OnPolicyState, Metrics]],
+    init: Callable[..., OnPolicyState] = init,
+) -> Agent:
+    """Bind `step` and `init` to `setup`."""
+
+    def act(params: Any, features: Obs, carry: Any) -> tuple[Array, Any]:
+        policy, carry = setup.actor.advance(params, features, carry)
+        return policy.mode(), carry
+
+    env = setup.env
+    behaviour = Behaviour(act, env.observation_space, env.action_space)
+
+    def policy(state: OnPolicyState) -> Policy:
+        return Policy(behaviour, state.actor.params, state.normaliser, setup.actor.blank())
+
+    init, iterate, begin = (partial(f, setup) for f in (init, step, restart))
+    return Agent(name, env, setup.config, setup.rows, init, jax.jit(iterate), policy, begin)
