@@ -47,7 +47,7 @@ def look_up(name: str) -> Definition:
         raise ValueError(f"{name!r} is not an Assistive Gym environment, such as {NAMES[0]}")
     if definition.broken:
         raise ValueError(
-            f"{name} is broken in Assistive Gym v1.0 itself: its observation and action sizes "
-            "do not fit the Stretch; choose another robot"
+            f"{name} is broken in Assistive Gym v1.0 itself: it gives the one-armed Stretch "
+            "the actions of two arms; choose another robot"
         )
     return definition

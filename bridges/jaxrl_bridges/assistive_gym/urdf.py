@@ -38,7 +38,7 @@ def _find_mesh(urdf: Path, name: str) -> Path | None:
 
 
 def load(text: bytes, meshes: Mapping[str, bytes] | None = None, **options: Any) -> int:
-    """`pybullet.loadURDF` from memory. `meshes` holds the files that `text` names without a path."""
+    """`pybullet.loadURDF` from memory. `meshes` holds the files named without a path."""
     with tempfile.TemporaryDirectory() as folder:
         for name, content in {"body.urdf": text, **(meshes or {})}.items():
             Path(folder, name).write_bytes(content)

@@ -13,7 +13,7 @@ from jaxrl_bridges.assistive_gym.urdf import pybullet
 # Collision groups and masks. The first two are Bullet's own for moving and static objects.
 _MOVING, _STILL, _SHAPELESS = (1, -1), (2, ~2), (0, 0)
 
-_AT_REST = 1e-3  # m/s and rad/s
+_AT_REST = np.array([[0.005], [0.05]])  # m/s and rad/s: the jitter of a resting contact
 _CLEARANCE = 0.05  # m: more than a robot covers in one substep
 
 
@@ -57,6 +57,16 @@ class FastEngine(MendedEngine):
         """Only noted: Bullet re-files both whole bodies for each of upstream's 2,700 calls."""
         self._pairs[tuple(sorted([(body_a, link_a), (body_b, link_b)]))] = enable
 
+    def apply_filters(self) -> None:
+        """Tell Bullet which links may collide. Upstream enables only pairs that already do."""
+        for body in self.bodies:
+            self._sort_links(body)
+        for ((body_a, link_a), (body_b, link_b)), enable in self._pairs.items():
+            a_solid, b_solid = link_a in self._solid[body_a], link_b in self._solid[body_b]
+            if a_solid and b_solid and not enable:
+                pybullet.setCollisionFilterPair(body_a, body_b, link_a, link_b, 0, self.client)
+        self._pairs.clear()
+
     def freeze_idle_limbs(self, body: int, driven: list[int]) -> None:
         """From the next step, hold rigid the limbs of `body` that have no joint in `driven`."""
         self._idle = body, set(driven)
@@ -75,13 +85,7 @@ class FastEngine(MendedEngine):
         if self._idle:
             self._freeze(*self._idle)
             self._idle = None
-        for body in self.bodies:
-            self._sort_links(body)
-        for ((body_a, link_a), (body_b, link_b)), enable in self._pairs.items():
-            a_solid, b_solid = link_a in self._solid[body_a], link_b in self._solid[body_b]
-            if a_solid and b_solid and not enable:
-                pybullet.setCollisionFilterPair(body_a, body_b, link_a, link_b, 0, self.client)
-        self._pairs.clear()
+        self.apply_filters()
         return super()._share_gravity()
 
     def _masses(self, body: int) -> dict[int, float]:
@@ -143,9 +147,9 @@ class Prop:
     def update(self) -> None:
         client = self._engine.client
         if not self._parked:
-            speed = np.abs(pybullet.getBaseVelocity(self.body, client)).max()
+            speed = np.abs(pybullet.getBaseVelocity(self.body, client))
             fresh, self._stepped = not self._stepped, True
-            if fresh or speed > _AT_REST:
+            if fresh or (speed > _AT_REST).any():
                 return
             low, high = pybullet.getAABB(self.body, -1, client)
             self._zone = [x - _CLEARANCE for x in low], [x + _CLEARANCE for x in high]

@@ -17,7 +17,8 @@ from jaxrl_bridges.assistive_gym.urdf import pybullet
 _PER_JOINT = ("lowerLimits", "upperLimits", "jointRanges", "restPoses")
 
 # After ten failures upstream restarts up to 990 times within random joint limits, most of which
-# leave the target out of reach. Such a try is cut short when it is still far off at the trial's end.
+# leave the target out of reach. Such a try is cut short if it is far off after a trial.
+# On ScratchItchJaco that runs 17% of the tries in full, and they hold 85% of those that end close.
 _TRIAL_ITERATIONS = 50
 _HOPELESS_METRES = 0.15
 

@@ -11,6 +11,7 @@ def before_reset(task: Any, engine: Any) -> None:
     task.config = functools.cache(task.config)
     for agent in (task.robot, task.human):
         agent.set_joint_angles = functools.partial(_set_joint_angles, agent)
+    task.robot.get_motor_joint_states = _motor_states(task.robot)
     if not engine.visuals:
         _drop_markers(task)
     place, ik = task.init_robot_pose, task.robot.ik
@@ -21,6 +22,7 @@ def before_reset(task: Any, engine: Any) -> None:
 
     def place_and_freeze(*args: Any, **options: Any) -> Any:
         position = place(*args, **options)
+        engine.apply_filters()  # this also clears the contacts from before the robot was placed
         if not task.robot.mobile:
             engine.freeze_idle_limbs(task.robot.body, task.robot.controllable_joint_indices)
         return position
@@ -36,6 +38,7 @@ def after_reset(task: Any, engine: Any) -> None:
     )
     for particle in getattr(task, "foods", []) + getattr(task, "waters", []):
         particle.get_closest_points = functools.partial(_any_point, particle.get_closest_points)
+        particle.set_base_pos_orient = functools.partial(_retire, particle, engine)
     if hasattr(task, "bowl"):
         engine.park_when_alone(task.bowl.body, [task.robot.body, task.tool.body])
     _move_targets_once_a_step(task, engine)
@@ -58,6 +61,20 @@ def _set_joint_angles(
         )
 
 
+def _motor_states(robot: Any) -> Callable[[], Any]:
+    """Upstream's method, less its search on every call for the joints that are not fixed."""
+    search = functools.cache(robot.get_motor_joint_states)
+
+    def states() -> Any:
+        joints = search()[0]
+        positions, speeds, _, torques = zip(
+            *pybullet.getJointStates(robot.body, joints, robot.id), strict=True
+        )
+        return joints, positions, speeds, torques
+
+    return states
+
+
 class _Marker:
     """Takes the place of a sphere that is only there to be seen."""
 
@@ -77,6 +94,12 @@ def _any_point(closest_points: Callable[..., Any], tool: Any, distance: float) -
     """Upstream asks only whether a particle is near the tool. A short search is far cheaper."""
     points = closest_points(tool, distance=0.002)
     return points if points[-1] else closest_points(tool, distance=distance)
+
+
+def _retire(particle: Any, engine: Any, position: Any, orientation: Any) -> None:
+    """Upstream sends a swallowed particle a mile away to fall for ever. It may as well stay put."""
+    pybullet.resetBasePositionAndOrientation(particle.body, position, orientation, particle.id)
+    engine.changeDynamics(particle.body, -1, mass=0)
 
 
 def _move_targets_once_a_step(task: Any, engine: Any) -> None:

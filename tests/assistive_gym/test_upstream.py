@@ -1,0 +1,111 @@
+"""The real environments. These tests need a checkout.
+
+recordings/ holds the first 10 steps of episodes of Assistive Gym v1.0 on its authors' Bullet fork.
+"""
+
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from benchmarks.fidelity import FIDELITIES, FORK_RETURNS, episode, recording_errors, scripted
+from benchmarks.upstream import make_upstream
+from jaxrl_bridges.assistive_gym import NAMES
+
+pybullet = pytest.importorskip("pybullet", reason="needs the pybullet extra")
+pytestmark = pytest.mark.usefixtures("checkout")
+both = pytest.mark.parametrize("fidelity", FIDELITIES)
+
+
+def make(name, fidelity="reference", **options):
+    return gymnasium.make(f"assistive-gym/{name}-v1", fidelity=fidelity, **options)
+
+
+def play(env, seed, steps=5):
+    actions = np.random.default_rng(0).uniform(-1, 1, (steps, *env.action_space.shape))
+    return np.array([env.reset(seed=seed)[0], *(env.step(action)[0] for action in actions)])
+
+
+@both
+@pytest.mark.parametrize("task", FORK_RETURNS)
+def test_follows_the_recordings(task, fidelity):
+    assert np.median(recording_errors(task, fidelity)) < 0.03
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_environment_steps_alike_at_both_fidelities(name):
+    """`python -m benchmarks fidelity` runs whole episodes of each."""
+    rewards = []
+    for fidelity in FIDELITIES:
+        with gymnasium.make(name, fidelity=fidelity) as env:
+            assert all(map(env.observation_space.contains, play(env, 1, steps=2)))
+            rewards.append(env.step(np.zeros(env.action_space.shape))[1])
+    assert rewards[1] == pytest.approx(rewards[0], abs=0.25)
+
+
+@both
+def test_a_scripted_robot_feeds_and_is_cut_off_at_step_200(fidelity, capfd):
+    with make("FeedingBaxter", fidelity) as env:
+        obs, total = episode(env.unwrapped, 0, scripted)
+        assert len(obs) == 201 and total > 120
+        _, _, terminated, truncated, info = env.unwrapped.step(np.zeros(7))
+    assert truncated and not terminated
+    assert info["success"] == 1 and {type(value) for value in info.values()} == {float}
+    assert capfd.readouterr().out == ""
+
+
+@both
+def test_passes_gymnasiums_checks(fidelity):
+    with make("FeedingPandaHuman", fidelity) as env:
+        assert env.action_space.shape == (7 + 4,)
+        check_env(env.unwrapped, skip_render_check=True)
+
+
+@both
+@pytest.mark.parametrize("name", ["FeedingSawyer", "BedBathingPandaHuman"])
+def test_an_episode_depends_on_its_seed_alone(name, fidelity):
+    with make(name, fidelity) as env, make(name, fidelity) as other:
+        first = play(env, 3)
+        assert not np.array_equal(play(other, 2**40), first)
+        env.close()  # the next connection gets this one's number
+        np.testing.assert_array_equal(play(other, 3), first)
+
+
+def test_visual_shapes_change_nothing():
+    with make("FeedingBaxter") as env, make_upstream("FeedingBaxter") as upstream:
+        np.testing.assert_array_equal(play(env, 0), play(upstream, 0))
+
+
+@both
+def test_renders_the_person_and_the_robot(fidelity):
+    with make("BedBathingSawyer", fidelity, render_mode="rgb_array") as env:
+        env.reset(seed=0)
+        frame = env.render()
+    assert frame.shape == (480, 640, 3) and frame.dtype == np.uint8
+    red, green, blue = frame.reshape(-1, 3).T.astype(float)
+    assert (red > 3 * green).mean() > 0.005  # the Sawyer
+    assert ((red > green) & (green > 1.2 * blue)).mean() > 0.02  # skin
+
+
+def test_leaves_no_trace(checkout):
+    def connections():
+        return sum(map(pybullet.isConnected, range(64)))
+
+    functions, files, connected = dict(vars(pybullet)), set(checkout.rglob("*")), connections()
+    with make("ScratchItchPandaHuman", "fast", path=checkout) as env:
+        play(env, 0)
+    assert not {"assistive_gym", "keras", "screeninfo", "ray"} & set(sys.modules)
+    assert vars(pybullet) == functions and set(checkout.rglob("*")) == files
+    assert connections() <= connected
+
+
+def test_bad_actions_are_refused():
+    with make("FeedingPanda", "fast") as env:
+        with pytest.raises(gymnasium.error.ResetNeeded):
+            env.unwrapped.step(np.zeros(7))
+        env.reset(seed=0)
+        for action in (np.zeros(6), np.full(7, np.nan)):
+            with pytest.raises(ValueError, match=r"finite and has shape \(7,\)"):
+                env.unwrapped.step(action)
