@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from jax import Array
 
 from jaxrl_algorithms import collect
 from jaxrl_algorithms.env import Env
+from jaxrl_algorithms.policy import Policy
 from jaxrl_algorithms.task import where_rows
 from jaxrl_assist.environments import is_bridge
 from jaxrl_assist.stats import standard_error
@@ -61,60 +63,84 @@ def evaluate(policy: Any, env: Env, episodes: int = 100, seed: int = 0) -> Evalu
     """Play exactly `episodes` whole episodes with deterministic actions and a fresh carry.
 
     Each environment plays a fixed share, so short episodes are not favoured. On a bridge this
-    takes over the simulators of run 0.
+    takes over the simulators of run 0. One agent's policies share one compilation.
     """
     if not 1 <= episodes <= MAX_EPISODES:
         raise ValueError(f"episodes must be from 1 to {MAX_EPISODES}, got {episodes}")
     bridge: Any = env if is_bridge(env) else None
-    env = bridge.for_evaluation() if bridge else env
-    n, fresh = env.num_envs, getattr(policy, "initial_carry", None)
-    share = (episodes + n - 1 - np.arange(n)) // n
+    game, fresh = _Game(env, episodes), getattr(policy, "initial_carry", None)
+    player = (policy if isinstance(policy, Policy) else jax.tree_util.Partial(policy), fresh)
+    waited, steps = 0, 10 if bridge else 1000  # short calls let Ctrl-C through
+    with bridge.own_errors() if bridge else contextlib.nullcontext():
+        tally = _begin(game, player, np.uint32(seed % 2**32))
+        while ((before := np.asarray(tally.played)) < game.share).any():
+            tally = _play(game, player, tally, steps)
+            moved = (np.asarray(tally.played) > before) & (before < game.share)
+            waited = 0 if moved.any() else waited + steps
+            if waited > MAX_EPISODE_STEPS:
+                raise ValueError(f"no episode ended in {MAX_EPISODE_STEPS} steps: set a time limit")
+        return Evaluation(*jax.tree.map(np.asarray, tally.scores))
 
-    def actor(obs: Any, carry: Any, _: None) -> tuple[Array, Any, None]:
-        action, carry = policy(obs, carry)
-        if action.shape != (n, *env.action_space.shape):
-            raise ValueError(
-                f"this policy gives actions of shape {action.shape[1:]}, "
-                f"but the environment takes {env.action_space.shape}"
-            )
-        return action, carry, None
 
-    def begin(key: Array) -> _Tally:
-        collector = collect.start(env, key, 0, fresh)
-        _, seen = jax.eval_shape(lambda: collect.advance(env, actor, collector, None, fresh))
-        keys = [key for key, value in seen.step.info.items() if value.shape == (n,)]
-        zeros = jnp.zeros(episodes)
-        scores = (zeros, zeros, *(dict.fromkeys(keys, zeros) for _ in range(3)))
-        running = (dict.fromkeys(keys, jnp.zeros(n)), dict.fromkeys(keys, jnp.zeros(n)))
-        return _Tally(collector, jnp.zeros(n, jnp.int32), running, scores)
+class _Game:
+    """What compiled evaluation is specialised to. Environments count as equal only if identical."""
 
-    def play(tally: _Tally) -> _Tally:
-        collector, seen = collect.advance(env, actor, tally.collector, None, fresh)
+    def __init__(self, env: Env, episodes: int) -> None:
+        self._original, self.episodes = env, episodes
+        self.env: Env = getattr(env, "for_evaluation", lambda: env)()
+        self.share = (episodes + env.num_envs - 1 - np.arange(env.num_envs)) // env.num_envs
+
+    def __hash__(self) -> int:
+        return hash((id(self._original), self.episodes))
+
+    def __eq__(self, other: Any) -> bool:
+        return self._original is other._original and self.episodes == other.episodes
+
+    def advance(self, player: Any, collector: collect.Collector) -> Any:
+        (policy, fresh), shape = player, self.env.action_space.shape
+
+        def actor(obs: Any, carry: Any, _: None) -> tuple[Array, Any, None]:
+            action, carry = policy(obs, carry)
+            if action.shape[1:] != shape:
+                raise ValueError(
+                    f"this policy gives actions of shape {action.shape[1:]}, "
+                    f"but the environment takes {shape}"
+                )
+            return action, carry, None
+
+        return collect.advance(self.env, actor, collector, None, fresh)
+
+
+@partial(jax.jit, static_argnums=0)
+def _begin(game: _Game, player: Any, seed: Array) -> _Tally:
+    n, key = game.env.num_envs, jax.random.fold_in(jax.random.key(seed), EVALUATION_STREAM)
+    collector = collect.start(game.env, key, 0, player[1])
+    _, seen = jax.eval_shape(game.advance, player, collector)
+    keys = [name for name, value in seen.step.info.items() if value.shape == (n,)]
+    each_episode, each_env = jnp.zeros(game.episodes), dict.fromkeys(keys, jnp.zeros(n))
+    scores = (each_episode, each_episode, *[dict.fromkeys(keys, each_episode)] * 3)
+    return _Tally(collector, jnp.zeros(n, jnp.int32), (each_env, each_env), scores)
+
+
+@partial(jax.jit, static_argnums=0)
+def _play(game: _Game, player: Any, tally: _Tally, steps: int) -> _Tally:
+    """Go on for `steps` steps, or until every environment has played its share."""
+    n = game.env.num_envs
+
+    def once(tally: _Tally) -> _Tally:
+        collector, seen = game.advance(player, tally.collector)
         info = {key: seen.step.info[key].astype(jnp.float32) for key in tally.running[0]}
         sums = jax.tree.map(jnp.add, tally.running[0], info)
         maxima = jax.tree.map(jnp.maximum, tally.running[1], info)
         sums, maxima = where_rows(seen.episode_length == 1, (info, info), (sums, maxima))
         length = seen.episode_length.astype(jnp.float32)
         row = (seen.episode_return, length, info, {k: x / length for k, x in sums.items()}, maxima)
-        slot = jnp.where(seen.finished, tally.played * n + jnp.arange(n), episodes)
+        slot = jnp.where(seen.finished, tally.played * n + jnp.arange(n), game.episodes)
         scores = jax.tree.map(lambda to, x: to.at[slot].set(x, mode="drop"), tally.scores, row)
         return _Tally(collector, tally.played + seen.finished, (sums, maxima), scores)
 
-    @jax.jit
-    def play_on(tally: _Tally, steps: int) -> _Tally:
-        return jax.lax.while_loop(
-            lambda c: (c[0] < steps) & (c[1].played < share).any(),
-            lambda c: (c[0] + 1, play(c[1])),
-            (0, tally),
-        )[1]
-
-    with bridge.own_errors() if bridge else contextlib.nullcontext():
-        tally = jax.jit(begin)(jax.random.fold_in(jax.random.key(seed), EVALUATION_STREAM))
-        waited, steps = 0, 10 if bridge else 1000  # short calls let Ctrl-C through
-        while ((before := np.asarray(tally.played)) < share).any():
-            tally = play_on(tally, steps)
-            moved = (np.asarray(tally.played) > before) & (before < share)
-            waited = 0 if moved.any() else waited + steps
-            if waited > MAX_EPISODE_STEPS:
-                raise ValueError(f"no episode ended in {MAX_EPISODE_STEPS} steps: set a time limit")
-        return Evaluation(*jax.tree.map(np.asarray, tally.scores))
+    return jax.lax.while_loop(
+        lambda carry: (carry[0] < steps) & (carry[1].played < game.share).any(),
+        lambda carry: (carry[0] + 1, once(carry[1])),
+        (0, tally),
+    )[1]

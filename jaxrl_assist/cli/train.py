@@ -1,6 +1,7 @@
 """`jaxrl-assist train`."""
 
 import argparse
+import dataclasses
 import math
 import signal
 import time
@@ -22,6 +23,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument("--seeds", type=flags.count, metavar="K", help="how many seeds (1)")
     parser.add_argument("--out", type=Path, metavar="DIR", help="a new folder (one under runs/)")
     parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
+    parser.add_argument("--init", type=Path, metavar="RUN", help="fine-tune this run's networks")
     parser.add_argument(
         "--checkpoint-seconds", type=float, default=60.0, metavar="T", help="between saves (60)"
     )
@@ -41,19 +43,23 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     task = args.env.rpartition("/")[2].rpartition(":")[2]
     out = args.out or Path("runs", f"{args.algorithm}-{task}-{time.strftime('%Y%m%d-%H%M%S')}")
     config, options, steps = preset(args.algorithm, args.env)
-    seeds = [0]
+    seeds, init = [0], args.init
     if folder.check_destination(out, args.resume):
         stored = folder.read_settings(out)
         if (stored["algorithm"], stored["env"]) != (args.algorithm, args.env):
             raise ValueError(f"{out} holds a run of {stored['algorithm']} on {stored['env']}")
         config = config_from(args.algorithm, stored["config"])
         options, steps, seeds = stored["env_options"], stored["steps"], stored["seeds"]
+        init = stored["init"]
+    elif init:
+        fields = dataclasses.asdict(config) | folder.architecture_of(init, args.algorithm)
+        config = config_from(args.algorithm, fields)
     config = config.replace(**flags.config_flags(args))
     config.check()
     given = {
         name: x for name in ("steps", "seed", "seeds") if (x := getattr(args, name)) is not None
     }
-    plan = {"steps": steps, "seed": seeds[0], "seeds": len(seeds)} | given
+    plan = {"steps": steps, "seed": seeds[0], "seeds": len(seeds), "init": init} | given
     flags.use_compilation_cache()
     # A cluster's request to stop saves the run as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))

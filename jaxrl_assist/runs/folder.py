@@ -21,6 +21,11 @@ LOCK = ".lock"
 IDENTITY = ("algorithm", "env", "env_options", "seeds", "config")
 # Options of an environment that change where and how it runs, and not what it is.
 PLACEMENT = frozenset({"workers", "spares", "timeout", "max_failures", "path"})
+# The config fields that give stored weights their meaning.
+ARCHITECTURE = frozenset(
+    {"hidden", "activation", "layer_norm", "normalise_observations", "normalise_rewards"}
+    | {"cell", "memory", "ensemble"}
+)
 
 
 def seed_folder(run: PathLike, seed: int) -> Path:
@@ -34,7 +39,7 @@ def read_settings(run: PathLike) -> dict[str, Any]:
     try:
         settings = json.loads(path.read_bytes())
         if settings["format"] <= FORMAT:
-            return {key: settings[key] for key in (*IDENTITY, "steps")}
+            return {key: settings[key] for key in (*IDENTITY, "steps", "init")}
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: {error!r}") from error
     raise ValueError(f"{path} has format {settings['format']}, which needs a newer jaxrl-assist")
@@ -52,6 +57,14 @@ def find_policies(path: PathLike, seed: int | None = None) -> list[Path]:
     if missing := [file for file in files if not file.is_file()]:
         raise FileNotFoundError(f"{missing[0]} is missing: that seed has saved no policy")
     return files
+
+
+def architecture_of(run: PathLike, algorithm: str) -> dict[str, Any]:
+    """The config fields that an agent needs in order to start from the weights of `run`."""
+    settings = read_settings(run)
+    if settings["algorithm"] != algorithm:
+        raise ValueError(f"{run} holds a run of {settings['algorithm']}, not of {algorithm}")
+    return {name: x for name, x in settings["config"].items() if name in ARCHITECTURE}
 
 
 def check_destination(run: PathLike, resume: bool) -> bool:

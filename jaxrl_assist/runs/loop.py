@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,6 +18,7 @@ from tqdm.auto import tqdm
 
 from jaxrl_algorithms import parallel
 from jaxrl_algorithms.agent import Agent, State
+from jaxrl_assist.runs.checkpoint import load_learned
 from jaxrl_assist.runs.program import MAX_CHUNK, configs, pick, program, stack, state_bytes
 from jaxrl_assist.runs.seed import Seed
 
@@ -49,22 +51,27 @@ class Loop:
         ids = np.arange(len(seeds), dtype=np.int32)
         self.blocks = [_Block(seeds[i : i + size], ids[i : i + size]) for i in ids[::size]]
 
-    def start(self) -> None:
-        """Give each block its states, fresh or from checkpoints."""
+    def start(self, origins: list[Path]) -> None:
+        """Give each seed its own checkpoint, or else a fresh state with an origin's networks."""
         config, steps = self.agent.config, self.seeds[0].target * self.agent.steps_per_iteration
         if not config.schedule_steps:
             config = config.replace(schedule_steps=float(steps))
         stored = {seed.seed: seed.open(self.program.like) for seed in self.seeds}
 
+        def fresh(block: _Block, index: int) -> State:
+            state, run = pick(block.states, index), block.runs[index]
+            return load_learned(origins[run % len(origins)], state) if origins else state
+
         def begin(block: _Block) -> None:
             numbers = [seed.seed for seed in block.seeds]
             states, floats = [stored.pop(n) for n in numbers], configs(config, len(numbers))
-            if any(state is None for state in states):
+            resumed = any(states)
+            if not all(states):
                 block.states = self.program.init(np.int32(numbers), block.runs, floats)
-            if any(state is not None for state in states):
-                states = [state or pick(block.states, i) for i, state in enumerate(states)]
+            if origins or resumed:
+                states = [state or fresh(block, index) for index, state in enumerate(states)]
                 block.states = stack(states)._replace(config=jax.device_put(floats))
-                if self.bridge:
+                if self.bridge and resumed:
                     block.states = self.program.restart(block.states, block.runs)
             for index, seed in enumerate(block.seeds):
                 if not seed.live:

@@ -53,7 +53,7 @@ def program(agent: Agent, block: int) -> Program:
         return parallel.map_runs(lambda state: chunk(state, iterations), lockstep)(states)
 
     ids = np.arange(block, dtype=np.int32)
-    inits = parallel.jit(parallel.map_runs(init, lockstep))
+    inits = parallel.jit(parallel.map_runs(init, lockstep), once=True)
     traced = inits.trace(ids, ids, configs(agent.config, block))
     like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), traced.out_info)
     # A bridge can fail in mid-chunk, so there the state before it must survive.
@@ -63,7 +63,11 @@ def program(agent: Agent, block: int) -> Program:
         lowerings = [lambda: compiled.lower(traced.out_info, np.int32(0)), traced.lower]
         parallel.run_blocks(lambda lower: lower().compile(), lowerings)
     return Program(
-        inits, parallel.jit(parallel.map_runs(agent.restart, lockstep)), compiled, like, donates
+        inits,
+        parallel.jit(parallel.map_runs(agent.restart, lockstep), once=True),
+        compiled,
+        like,
+        donates,
     )
 
 

@@ -50,6 +50,7 @@ def train(
     seeds: int = 1,
     out: PathLike | None = None,
     resume: bool = False,
+    init: PathLike | None = None,
     callback: Callback | None = None,
     checkpoint_seconds: float = 60.0,
     progress: bool = True,
@@ -62,6 +63,8 @@ def train(
     Args:
         out: a new folder for checkpoints, policies and metrics. Without it nothing is stored.
         resume: go on with the run in `out`, if it holds one, until it has `steps` in all.
+        init: a run of the same algorithm, on any environment with the same spaces, to fine-tune.
+            Its seeds' networks, optimisers and normalisers are dealt to the new seeds in turn.
         callback: called with a seed and a row of its metrics, for other loggers.
     """
     target = -(-int(steps) // agent.steps_per_iteration)
@@ -76,6 +79,7 @@ def train(
         raise ValueError("resuming needs `out`, the folder of the run")
     if out is not None:
         folder.check_destination(out, resume)
+    origins = [] if init is None else _checkpoints(init, agent)
     numbers = list(range(seed, seed + seeds))
     members = [
         Seed(agent, n, target, None if out is None else folder.seed_folder(out, n), callback)
@@ -86,10 +90,10 @@ def train(
     compile_seconds = time.perf_counter() - began
     with contextlib.ExitStack() as stack:
         if out is not None:
-            stack.enter_context(folder.claim(out, _settings(agent, numbers, steps), resume))
+            stack.enter_context(folder.claim(out, _settings(agent, numbers, steps, init), resume))
         if bridge:
             stack.enter_context(bridge.own_errors())
-        loop.start()
+        loop.start(origins)
         rate = loop.run(checkpoint_seconds, progress)
     diverged = [member.seed for member in members if member.diverged]
     if len(diverged) == seeds:
@@ -107,7 +111,15 @@ def train(
     )
 
 
-def _settings(agent: Agent, seeds: list[int], steps: int) -> dict[str, Any]:
+def _checkpoints(run: PathLike, agent: Agent) -> list[Path]:
+    for name, value in folder.architecture_of(run, agent.name).items():
+        if (own := getattr(agent.config, name)) != (tuple(value) if type(value) is list else value):
+            raise ValueError(f"cannot start from {run}: its {name} is {value}, not {own}")
+    seeds = folder.read_settings(run)["seeds"]
+    return [folder.seed_folder(run, seed) / folder.CHECKPOINT for seed in seeds]
+
+
+def _settings(agent: Agent, seeds: list[int], steps: int, init: PathLike | None) -> dict[str, Any]:
     name, options = origin(agent.env)
     return {
         "algorithm": agent.name,
@@ -115,6 +127,7 @@ def _settings(agent: Agent, seeds: list[int], steps: int) -> dict[str, Any]:
         "env_options": options,
         "seeds": seeds,
         "steps": int(steps),
+        "init": init,
         "config": dataclasses.asdict(agent.config),
         "versions": {package: version(package) for package in ("jaxrl-assist", "jax")},
     }
