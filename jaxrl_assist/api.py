@@ -1,5 +1,6 @@
 """The names that `import jaxrl_assist` offers."""
 
+from jaxrl_algorithms import tabular
 from jaxrl_algorithms.agent import Agent
 from jaxrl_algorithms.dqn import DQNConfig, dqn
 from jaxrl_algorithms.env import Box, Discrete, Env, Step
@@ -12,6 +13,9 @@ from jaxrl_assist.export.stored import export_policy, load_policy
 from jaxrl_assist.plots import plot
 from jaxrl_assist.presets import preset
 from jaxrl_assist.runs.training import Run, train
+from jaxrl_assist.sweeps.results import Sweep
+from jaxrl_assist.sweeps.search import sweep
+from jaxrl_assist.sweeps.space import Range
 from jaxrl_assist.video import render
 from jaxrl_bridges import SimulatorError
 
@@ -25,9 +29,11 @@ __all__ = [
     "Evaluation",
     "PPOConfig",
     "Policy",
+    "Range",
     "Run",
     "SimulatorError",
     "Step",
+    "Sweep",
     "Task",
     "dqn",
     "evaluate",
@@ -38,5 +44,7 @@ __all__ = [
     "ppo",
     "preset",
     "render",
+    "sweep",
+    "tabular",
     "train",
 ]

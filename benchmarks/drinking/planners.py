@@ -1,0 +1,144 @@
+"""Value iteration against pymdptoolbox and mdpax, on random sparse MDPs.
+
+All three stop by the span rule at the same epsilon. Each is timed from arrays in its own format
+to a policy. We compute in float32, pymdptoolbox in float64, and mdpax in whichever is faster.
+"""
+
+import json
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import jax
+import numpy as np
+import psutil
+from scipy import sparse
+
+from benchmarks.drinking.timing import timed
+from jaxrl_algorithms.tabular import FiniteMDP, value_iteration
+from jaxrl_bridges.extras import require
+
+DISCOUNT, EPSILON = 0.95, 1e-3
+THRESHOLD = EPSILON * (1 - DISCOUNT) / DISCOUNT  # what both peers make of epsilon
+ACTIONS, OUTCOMES, SMALL_STATES = 4, 5, 30
+
+Row = Callable[..., dict[str, Any]]
+
+
+def many_mdps(count: int, mdpax_python: Path | None) -> list[dict[str, Any]]:
+    toolbox, mdps = require("mdptoolbox.mdp", "bench"), _random_mdps(count, SMALL_STATES)
+    row = _ours(f"value iteration, {count:,} MDPs", jax.jit(jax.vmap(_solve)), mdps)
+    each = [jax.tree.map(lambda x, i=i: x[i], mdps) for i in range(count)]
+    dense = [(np.array([m.toarray() for m in _matrices(mdp)]), mdp.rewards[..., 0]) for mdp in each]
+    seconds, policies = timed(lambda: [_toolbox(toolbox, *arrays) for arrays in dense])
+    # mdpax compiles for each problem, so the batch is far quicker as one MDP of separate parts.
+    offsets = SMALL_STATES * np.arange(count, dtype=np.int32).reshape(-1, 1, 1, 1)
+    joined = [np.concatenate(x) for x in (mdps.successors + offsets, *mdps[1:3])]
+    return [
+        row("pymdptoolbox", seconds, seconds, policies),
+        _mdpax(row, "mdpax, as one MDP", joined, mdpax_python),
+    ]
+
+
+def large_mdp(states: int, mdpax_python: Path | None) -> list[dict[str, Any]]:
+    toolbox = require("mdptoolbox.mdp", "bench")
+    mdp = jax.tree.map(lambda x: x[0], _random_mdps(1, states))
+    row = _ours(f"value iteration, {states:,} states", _solve, mdp)
+    arrays = _matrices(mdp), mdp.rewards[..., 0]
+    if (need := 16 * states**2) > psutil.virtual_memory().available:
+        reason = f"cannot hold it: its input check builds dense arrays of {need / 1e9:,.0f} GB"
+        whole = row("pymdptoolbox", note=reason)
+    else:
+        seconds, policy = timed(lambda: _toolbox(toolbox, *arrays))
+        whole = row("pymdptoolbox", seconds, seconds, policy)
+    with (
+        mock.patch.object(toolbox._util, "check"),
+        mock.patch.object(toolbox.ValueIteration, "_boundIter"),
+    ):
+        seconds, policy = timed(lambda: _toolbox(toolbox, *arrays), 3)
+    return [
+        whole,
+        row("pymdptoolbox, checks removed", seconds, seconds, policy),
+        _mdpax(row, "mdpax", mdp[:3], mdpax_python),
+    ]
+
+
+def _random_mdps(count: int, states: int) -> FiniteMDP:
+    rng, shape = np.random.default_rng(0), (count, states, ACTIONS)
+    # Sixty-fourths sum to exactly 1 in any precision, which pymdptoolbox insists on.
+    shares = 1 + rng.multinomial(64 - OUTCOMES, rng.dirichlet(np.ones(OUTCOMES), shape))
+    return FiniteMDP(
+        successors=rng.integers(states, size=shares.shape, dtype=np.int32),
+        probabilities=np.float32(shares / 64),
+        rewards=rng.random((*shape, 1), np.float32),
+        ends=np.zeros((*shape, 1), bool),
+        start=np.full((count, states), 1 / states, np.float32),
+        discount=np.full(count, DISCOUNT, np.float32),
+    )
+
+
+def _solve(mdp: FiniteMDP) -> jax.Array:
+    return value_iteration(mdp, THRESHOLD, span=True).policy
+
+
+def _ours(case: str, solve: Callable[[FiniteMDP], Any], mdp: FiniteMDP) -> Row:
+    """Time `solve`, and return a function that sets a peer's figures beside it."""
+    our_cold, _ = timed(lambda: np.asarray(solve(mdp)))
+    ours, policy = timed(lambda: np.asarray(solve(mdp)), 5)
+
+    def row(peer: str, *figures: Any, note: str = "") -> dict[str, Any]:
+        if not figures:
+            return {"case": case, "peer": peer, "ratio": None, "note": note}
+        seconds, cold, their_policy = figures
+        same = np.mean(np.ravel(their_policy) == policy.ravel())
+        return {
+            "case": case,
+            "peer": peer,
+            "ratio": seconds / ours,
+            "cold_ratio": cold / our_cold,
+            "ours": ours,
+            "theirs": seconds,
+            "unit": "s",
+            "note": f"{note}same action in {same:.2%} of states",
+        }
+
+    return row
+
+
+def _matrices(mdp: FiniteMDP) -> list[sparse.csr_matrix]:
+    states = mdp.num_states
+    rows = np.repeat(np.arange(states), OUTCOMES)
+    return [
+        sparse.csr_matrix((chances.ravel(), (rows, columns.ravel())), (states, states), float)
+        for chances, columns in zip(
+            mdp.probabilities.swapaxes(0, 1), mdp.successors.swapaxes(0, 1), strict=True
+        )
+    ]
+
+
+def _toolbox(toolbox: Any, transitions: Any, rewards: np.ndarray) -> tuple[int, ...]:
+    with warnings.catch_warnings(action="ignore", category=sparse.SparseEfficiencyWarning):
+        solver = toolbox.ValueIteration(transitions, rewards, DISCOUNT, EPSILON)
+    solver.run()
+    return solver.policy
+
+
+def _mdpax(row: Row, peer: str, tables: Any, python: Path | None) -> dict[str, Any]:
+    """mdpax runs in an environment of its own: it switches the whole process to 64 bits."""
+    if python is None:
+        return row(peer, note="not run: give --mdpax-python, an interpreter that has mdpax")
+    results = []
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder, "mdp.npz"), *tables, DISCOUNT, EPSILON)
+        for bits in ("32", "64"):
+            command = [python.absolute(), "-m", "benchmarks.drinking.mdpax_peer", path, bits]
+            done = subprocess.run(command, capture_output=True, cwd=Path(__file__).parents[2])
+            if done.returncode:
+                raise OSError(f"mdpax failed: {done.stderr.decode().strip().splitlines()[-1:]}")
+            results.append(json.loads(done.stdout))
+    best, cold = min(results, key=lambda r: r["seconds"]), min(r["cold"] for r in results)
+    return row(peer, best["seconds"], cold, best["policy"], note=f"{best['settings']}; ")

@@ -1,0 +1,170 @@
+"""`jaxrl-assist drinking`."""
+
+import argparse
+import dataclasses
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+from jaxrl_assist import drinking
+from jaxrl_assist.cli import flags
+from jaxrl_assist.drinking.rules import REGIONS, SOLVERS
+from jaxrl_assist.files import refuse_existing, save_figure, write_table
+
+log = logging.getLogger(__name__)
+
+MODEL_FLAGS: dict[str, tuple[Any, str]] = {
+    "levels": (flags.count, "cup levels (10)"),
+    "episode_length": (flags.count, "steps before an episode is cut off (200)"),
+    "reward": (float, "for following the user's intent (1)"),
+    "penalty": (float, "the reward for anything else (-1)"),
+    "discount": (float, "of later rewards (0.1)"),
+}
+PROFILE_FLAGS = {
+    "hold_from": "a force under this lowers the cup",
+    "hold_to": "a force up to this holds it, and a greater one raises it",
+    "limit": "a force over this makes the robot fall back",
+    "drift": "how far below zero a reading is still no force",
+}
+
+
+def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
+    parser.epilog = "Research software, not a medical device."
+    commands = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    for name, summary, add_flags, action in (
+        ("compare", "train the five solvers over many seeds", _compare_flags, _compare),
+        ("solve", "write a policy for the controller", _solve_flags, _solve),
+        ("profile", "write a user's force profile", _profile_flags, _profile),
+        ("replay", "run a force log through a controller", _replay_flags, _replay),
+    ):
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.set_defaults(perform=action)
+        add_flags(command)
+
+
+def run(args: argparse.Namespace) -> Any:
+    return args.perform(args)
+
+
+def _model_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seed", type=flags.count, default=0, help="the first seed (0)")
+    group = parser.add_argument_group("model")
+    for name, (kind, text) in MODEL_FLAGS.items():
+        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="X", help=text)
+    group.add_argument(
+        "--intent",
+        type=float,
+        nargs=REGIONS**2,
+        metavar="P",
+        help="the chance of each next force region after each region, row by row (uniform)",
+    )
+
+
+def _model(args: argparse.Namespace) -> Any:
+    given = {name: x for name in MODEL_FLAGS if (x := getattr(args, name)) is not None}
+    if args.intent:
+        given["intent"] = [args.intent[i : i + REGIONS] for i in range(0, REGIONS**2, REGIONS)]
+    flags.use_compilation_cache()
+    return drinking.DrinkingModel(**given)
+
+
+def _compare_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seeds", type=flags.count, default=100, help="runs of each learner (100)")
+    parser.add_argument("--solvers", nargs="+", choices=SOLVERS, default=SOLVERS, help="(all)")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="a new folder for table and plots")
+    _model_flags(parser)
+
+
+def _compare(args: argparse.Namespace) -> list[dict[str, Any]]:
+    if args.out:
+        refuse_existing(args.out)
+    result = drinking.compare(_model(args), seeds=args.seeds, seed=args.seed, solvers=args.solvers)
+    if args.out:
+        from jaxrl_assist.drinking.plots import training_figure
+
+        write_table(args.out / "table.csv", result.rows)
+        for settings in {key[2] for key, runs in result.runs.items() if runs.returns is not None}:
+            save_figure(training_figure(result, settings), args.out / f"training-{settings}.png")
+    return result.rows
+
+
+def _solve_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--solver", choices=SOLVERS, default=SOLVERS[0], help=f"({SOLVERS[0]})")
+    parser.add_argument("--terminating", action="store_true", help="end at the top level")
+    flags.add_output_flags(parser, "none: only print it")
+    _model_flags(parser)
+
+
+def _solve(args: argparse.Namespace) -> dict[str, Any]:
+    if args.out and not args.overwrite:
+        refuse_existing(args.out)
+    model = _model(args).replace(terminating=args.terminating)
+    policy = drinking.solve(model, args.solver, seed=args.seed)
+    if args.out:
+        drinking.save_policy(args.out, policy, overwrite=args.overwrite)
+    return {"solver": args.solver, "levels": model.levels, "policy": policy, "out": args.out}
+
+
+def _profile_flags(parser: argparse.ArgumentParser) -> None:
+    for name, text in PROFILE_FLAGS.items():
+        default = getattr(drinking.ForceProfile, name)
+        flag, text = f"--{name.replace('_', '-')}", f"{text} ({default:g})"
+        parser.add_argument(flag, type=float, default=default, metavar="NEWTONS", help=text)
+    flags.add_output_flags(parser, "none: only print it")
+
+
+def _profile(args: argparse.Namespace) -> dict[str, Any]:
+    profile = drinking.ForceProfile(**{name: getattr(args, name) for name in PROFILE_FLAGS})
+    if args.out:
+        profile.save(args.out, overwrite=args.overwrite)
+    return dataclasses.asdict(profile) | {"out": args.out}
+
+
+def _replay_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("log", type=Path, metavar="FORCES.csv", help="columns time in seconds and force in newtons")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="if the log leaves it open")
+    add("--controller", choices=("policy", "if-else"), default="policy", help="(policy)")
+    add("--policy", type=Path, metavar="FILE", help="from `drinking solve` (solved afresh)")
+    add("--profile", type=Path, metavar="FILE", help="from `drinking profile` (the paper's)")
+    add("--levels", type=flags.count, metavar="N", help="cup levels (the policy's, or 10)")
+    add("--lower", type=float, default=0.0, metavar="DEGREES", help="the roll at level 0 (0)")
+    add("--upper", type=float, default=90.0, metavar="DEGREES", help="the roll's limit (90)")
+    add("--step-seconds", type=float, default=0.5, metavar="T", help="between moves (0.5)")
+    add("--max-gap-seconds", type=float, default=math.inf, metavar="T", help="between samples")
+    flags.add_output_flags(parser, "none: a plot of force and roll, such as replay.png")
+
+
+def _replay(args: argparse.Namespace) -> list[dict[str, Any]]:
+    if args.out and not args.overwrite:
+        refuse_existing(args.out)
+    forces = drinking.read_force_log(args.log, args.decimal)
+    controller = _controller(args)
+    rows = drinking.replay(forces, controller)
+    if controller.fault:
+        time = next(row["time"] for row in rows if row["fault"])
+        log.warning("fell back at %g s: %s", time, controller.fault)
+    if args.out:
+        from jaxrl_assist.drinking.plots import replay_figure
+
+        save_figure(replay_figure(rows, controller.profile), args.out)
+    return rows
+
+
+def _controller(args: argparse.Namespace) -> drinking.Controller:
+    profile = drinking.ForceProfile.load(args.profile) if args.profile else None
+    names = ("lower", "upper", "step_seconds", "max_gap_seconds")
+    options: dict[str, Any] = {name: getattr(args, name) for name in names}
+    levels = 10 if args.levels is None else args.levels
+    if args.controller == "if-else":
+        if args.policy:
+            raise ValueError("the if-else controller takes no --policy")
+        return drinking.IfElseController(levels, profile, **options)
+    if not args.policy:
+        policy = drinking.solve(drinking.DrinkingModel(levels=levels))
+        return drinking.PolicyController(policy, profile, **options)
+    controller = drinking.PolicyController(drinking.load_policy(args.policy), profile, **options)
+    if args.levels not in (None, controller.levels):
+        raise ValueError(f"{args.policy} has {controller.levels} levels, not {args.levels}")
+    return controller

@@ -1,0 +1,154 @@
+"""The controllers that turn force readings into roll commands. Imports no JAX.
+
+The safety rules live in `Controller`, so they hold whatever a subclass or its policy chooses.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from numpy.typing import ArrayLike
+
+from jaxrl_assist.drinking import rules
+from jaxrl_assist.drinking.force_log import ForceLog
+from jaxrl_assist.drinking.rules import DOWN, STAY, UP
+from jaxrl_assist.drinking.stored import ForceProfile
+
+CLOCK_TOLERANCE = 1e-9  # seconds: 0.7 - 0.2 is under 0.5 in floating point
+
+
+class Command(NamedTuple):
+    action: str  # what was done: "down", "stay", "up" or "fallback"
+    level: int
+    roll: float  # the angle to go to, in the unit of `lower` and `upper`
+    fault: str | None  # why it fell back
+
+
+class Controller(ABC):
+    """Moves the cup by at most one level each `step_seconds`, and falls back on a bad reading.
+
+    Args:
+        lower, upper: the limits of the roll. Level n is at lower + n x (upper - lower) / levels.
+        max_gap_seconds: a longer silence between two samples counts as a missing reading.
+    """
+
+    def __init__(
+        self,
+        levels: int = 10,
+        profile: ForceProfile | None = None,
+        *,
+        lower: float = 0.0,
+        upper: float = 90.0,
+        step_seconds: float = 0.5,
+        max_gap_seconds: float = math.inf,
+    ) -> None:
+        rules.check_levels(levels)
+        if not 0 < step_seconds < math.inf:
+            raise ValueError(f"step_seconds must be positive and finite, got {step_seconds}")
+        if not max_gap_seconds > 0:
+            raise ValueError(f"max_gap_seconds must be positive, got {max_gap_seconds}")
+        self.levels = levels
+        self.profile = profile or ForceProfile()
+        self.upper = upper
+        self.step_seconds = step_seconds
+        self.max_gap_seconds = max_gap_seconds
+        self.reset(lower)
+
+    def reset(self, lower: float) -> None:
+        """Begin a new use, with the cup at `lower`, the angle at which it meets this user."""
+        if not 0 < self.upper - lower < math.inf:
+            raise ValueError(f"the roll needs finite lower < upper, got {lower} and {self.upper}")
+        self.lower = lower
+        self.level = 0
+        self.fault: str | None = None
+        self._sampled_at: float | None = None
+        self._moved_at = -math.inf
+
+    def step(self, time: float, force: float | None) -> Command:
+        """Take one sample: `force` in newtons, or None if it is missing, at `time` in seconds."""
+        time, force = _number(time), _number(force)
+        self.fault = self.fault or self._fault(time, force)
+        self._sampled_at = time
+        if self.fault:
+            # At once, not level by level: a tipped cup keeps pouring.
+            self.level = 0
+            return Command("fallback", 0, self.lower, self.fault)
+        move = 0
+        if time - self._moved_at >= self.step_seconds - CLOCK_TOLERANCE:
+            action = self.choose(force)
+            if action in (DOWN, UP):
+                move = int(rules.next_level(self.level, action, self.levels)) - self.level
+        if move:
+            self.level, self._moved_at = self.level + move, time
+        roll = self.lower + self.level * (self.upper - self.lower) / self.levels
+        return Command(rules.ACTIONS[STAY + move], self.level, roll, None)
+
+    @abstractmethod
+    def choose(self, force: float) -> int:
+        """The action that is wanted at `self.level`, for a force within the limit."""
+
+    def _fault(self, time: float, force: float) -> str | None:
+        gap = 0.0 if self._sampled_at is None else time - self._sampled_at
+        if math.isnan(force):
+            return "the force reading is missing"
+        if force > self.profile.limit:
+            return f"{force:g} N is over the limit of {self.profile.limit:g} N"
+        if force < -self.profile.drift:
+            return f"{force:g} N is too far below zero to be sensor drift"
+        if not math.isfinite(time) or gap < 0:
+            return "the time is missing or ran backwards"
+        if gap > self.max_gap_seconds + CLOCK_TOLERANCE:
+            return f"no reading came for {gap:g} s"
+        return None
+
+
+class PolicyController(Controller):
+    """The policy-driven controller: a state combiner and a look-up in `policy`, (3 x levels,).
+
+    It refuses a policy that disagrees with the user's intent, unless `check_intent` is false.
+    The other options are those of `Controller`.
+    """
+
+    def __init__(
+        self,
+        policy: ArrayLike,
+        profile: ForceProfile | None = None,
+        *,
+        check_intent: bool = True,
+        **options: float,
+    ) -> None:
+        table = rules.as_policy(policy)
+        if check_intent:
+            rules.check_intent(table)
+        self.policy = tuple(table.tolist())
+        super().__init__(len(table) // rules.REGIONS, profile, **options)
+
+    def choose(self, force: float) -> int:
+        return self.policy[rules.combine(self.level, self.profile.region(force))]
+
+
+class IfElseController(Controller):
+    """The paper's baseline: the same scheme, written out by hand."""
+
+    def choose(self, force: float) -> int:
+        if force < self.profile.hold_from:
+            return DOWN
+        if force <= self.profile.hold_to:
+            return STAY
+        return UP
+
+
+def replay(log: ForceLog, controller: Controller) -> list[dict[str, Any]]:
+    """A row for each sample: its time and force, and the fields of the `Command` that it drew."""
+    return [
+        {"time": time, "force": force, **controller.step(time, force)._asdict()}
+        for time, force in zip(log.time.tolist(), log.force.tolist(), strict=True)
+    ]
+
+
+def _number(reading: Any) -> float:
+    """NaN for what is no number, since an exception would leave the cup where it is."""
+    try:
+        return float(reading)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan

@@ -1,0 +1,72 @@
+"""The paper's pictures: training curves (its figure 4), and force with roll (figures 5 to 7)."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxrl_assist.drinking.stored import ForceProfile
+from jaxrl_assist.stats import half_interval
+
+if TYPE_CHECKING:
+    from jaxrl_assist.drinking.comparison import Comparison
+
+COLOURS = {"q-learning": "C0", "sarsa": "C1", "dqn": "C2"}
+
+
+def training_figure(comparison: "Comparison", settings: str) -> Figure:
+    """Return and variation by episode on each model, for as long as half the seeds still run."""
+    figure = Figure(figsize=(10, 6.5), layout="constrained")
+    figure.suptitle(f"Training with settings={settings}")
+    axes = figure.subplots(2, 2, sharex="col")
+    for (solver, model, used), runs in comparison.runs.items():
+        if used != settings or runs.returns is None:
+            continue
+        top, bottom = axes[:, int(model == "terminating")]
+        episodes, returns, variation = map(np.asarray, runs[-3:])
+        shown = np.isfinite(episodes).mean(axis=0) >= 0.5
+        x = np.nanmean(episodes[:, shown], axis=0)
+        mean, margin = np.nanmean(returns[:, shown], axis=0), half_interval(returns[:, shown])
+        _band(top, solver, x, mean - margin, mean, mean + margin)
+        _band(bottom, solver, x, *np.nanpercentile(variation[:, shown], [25, 50, 75], axis=0))
+        top.set_title(model)
+        top.legend()
+        bottom.set(yscale="log", xlabel="episode")
+    axes[0, 0].set_ylabel("return: mean, 95% interval")
+    axes[1, 0].set_ylabel("largest update, or DQN's loss:\nmedian, quartiles")
+    return figure
+
+
+def _band(axes: Axes, solver: str, x: np.ndarray, *heights: np.ndarray) -> None:
+    low, middle, high = heights
+    axes.plot(x, middle, color=COLOURS[solver], label=solver, marker="o" * (solver == "dqn"))
+    axes.fill_between(x, low, high, color=COLOURS[solver], alpha=0.2, linewidth=0)
+
+
+def replay_figure(rows: Sequence[Mapping[str, Any]], profile: ForceProfile) -> Figure:
+    """The force against the profile's thresholds, and the roll that it commanded."""
+    time, force, roll = (
+        np.array([row[name] for row in rows]) for name in ("time", "force", "roll")
+    )
+    figure = Figure(figsize=(10, 4.5), layout="constrained")
+    left = figure.subplots()
+    left.plot(time, force, color="tab:red", linewidth=1, label="force")
+    left.axhline(profile.hold_to, color="tab:green", linestyle="--", label="raises above")
+    left.axhline(profile.hold_from, color="goldenrod", linestyle="--", label="lowers below")
+    # Linear up to the holding region and logarithmic above, so that a spike leaves it readable.
+    left.set_yscale("symlog", linthresh=profile.hold_to)
+    left.axhline(profile.limit, color="black", linestyle=":", label="limit")
+    marks = [0, profile.hold_from, profile.hold_to, profile.limit]
+    left.set_yticks(marks, [f"{mark:g}" for mark in marks])
+    left.set(xlabel="time (s)", ylabel="force (N)")
+    right = left.twinx()
+    right.step(time, roll, where="post", color="tab:blue", linewidth=2, label="roll")
+    right.set_ylabel("roll (degrees)")
+    right.margins(y=0.15)
+    if fault := next((row for row in rows if row["fault"]), None):
+        left.axvspan(fault["time"], time[-1], color="grey", alpha=0.2, label="fallback")
+        left.set_title(f"Fell back at {fault['time']:g} s: {fault['fault']}")
+    figure.legend(loc="outside lower center", ncols=6)
+    return figure

@@ -1,0 +1,1 @@
+"""Searches of hyperparameters by seeds. `search.sweep` is the way in."""

@@ -1,0 +1,125 @@
+"""Sweeps of the deep algorithms. Each run is trained as `train` would, then evaluated."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+from tqdm.auto import tqdm
+
+from jaxrl_algorithms import parallel
+from jaxrl_algorithms.agent import Agent
+from jaxrl_assist.environments import is_bridge, names_a_bridge, opened
+from jaxrl_assist.evaluation import MAX_EPISODES, evaluate
+from jaxrl_assist.runs.loop import CHUNK_SECONDS
+from jaxrl_assist.runs.program import MAX_CHUNK, Program, pick, program, state_bytes
+from jaxrl_assist.sweeps import blocks
+from jaxrl_assist.sweeps.space import Columns, by_shape
+
+STATE_COPIES = 3  # a run's state, its successor, and room for the work between them
+DIVERGED = {"mean_return": math.nan}
+EVALUATION_SEED = 0  # the same episodes for every run, so that their differences are paired
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What each run gets."""
+
+    steps: int
+    eval_episodes: int
+    memory: int  # bytes, for all the runs under way
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.steps < 2**53:
+            raise ValueError(f"steps must be from 1 to 2^53, got {self.steps}")
+        if not 1 <= self.eval_episodes <= MAX_EPISODES:
+            raise ValueError(f"eval_episodes must be from 1 to {MAX_EPISODES:,}")
+
+
+@contextlib.contextmanager
+def environment(env: Any, options: Mapping[str, Any], runs: int) -> Iterator[Any]:
+    """`env` itself, or else the environment of that name. A bridge gets runs to fill the cores."""
+    if not isinstance(env, str):
+        yield env
+        return
+    if names_a_bridge(env):
+        together = math.ceil(parallel.cores() / max(options["num_envs"], 1))
+        options = {"runs": min(runs, together), **options}
+    with opened(env, **options) as made:
+        yield made
+
+
+def run_all(
+    factory: Callable[..., Agent], env: Any, config: Any, runs: Columns, budget: Budget, bar: tqdm
+) -> Columns:
+    """The scores of `runs`, which holds a column `seed` and one for each varied name."""
+    # All are built first, so that a bad combination is refused before any training.
+    groups = [(factory(env, shaped), *rest) for shaped, *rest in by_shape(config, runs)]
+    return blocks.in_order(
+        [
+            (indices, _run_group(agent, (runs["seed"][indices], configs), budget, bar))
+            for agent, indices, configs in groups
+        ]
+    )
+
+
+def _run_group(agent: Agent, rows: tuple[np.ndarray, Any], budget: Budget, bar: tqdm) -> Columns:
+    bridge: Any = agent.env if is_bridge(agent.env) else None
+    count, one = len(rows[0]), state_bytes(jax.eval_shape(agent.init, jax.random.key(0)))
+    if one > psutil.virtual_memory().available:
+        raise MemoryError(f"one run needs {one / 1e9:.1f} GB, which is more than is free")
+    fit = max(1, budget.memory // (STATE_COPIES * one))
+    if bridge:
+        size = min(count, fit, bridge.runs)
+    else:
+        size = parallel.block_size(blocks.plan(count, fit))
+    threads = not bridge and fit >= size * parallel.cores()
+    compiled, stop = program(agent, size), threading.Event()
+    iterations = math.ceil(budget.steps / agent.steps_per_iteration)
+    steps = iterations * agent.steps_per_iteration
+
+    def score(state: Any) -> dict[str, float]:
+        played = evaluate(agent.policy(state), agent.env, budget.eval_episodes, EVALUATION_SEED)
+        return played.summary()
+
+    def run_block(block: tuple[np.ndarray, Any]) -> Columns:
+        seeds, configs = block
+        length = np.where(configs.schedule_steps > 0, configs.schedule_steps, np.float32(steps))
+        ids = np.arange(size, dtype=np.int32)
+        states = compiled.init(seeds, ids, configs.replace(schedule_steps=length))
+        states, finite = _train(compiled, states, iterations, stop)
+        scores = [score(pick(states, i)) if ok else DIVERGED for i, ok in enumerate(finite)]
+        return {"scores": np.array(scores), "diverged": ~finite}
+
+    try:
+        with bridge.own_errors() if bridge else contextlib.nullcontext():
+            result = blocks.in_blocks(run_block, rows, size, threads=threads, done=bar.update)
+    except BaseException:
+        stop.set()
+        if bridge:
+            bridge.interrupt()
+        raise
+    scores = result.pop("scores")
+    columns = {k: np.array([row.get(k, math.nan) for row in scores]) for k in max(scores, key=len)}
+    return columns | result | {"steps": np.full(count, steps)}
+
+
+def _train(
+    compiled: Program, states: Any, iterations: int, stop: threading.Event
+) -> tuple[Any, np.ndarray]:
+    """The final states, and which stayed finite. Chunks are short so that `stop` is prompt."""
+    finite, chunk = np.array(True), 1
+    while iterations and finite.any():
+        if stop.is_set():
+            raise InterruptedError("the sweep was stopped")
+        chunk, began = min(chunk, iterations), time.perf_counter()
+        states, _, healthy = compiled.chunk(states, np.int32(chunk))
+        finite, iterations = finite & np.asarray(healthy), iterations - chunk
+        chunk = int(np.clip(chunk * CHUNK_SECONDS / (time.perf_counter() - began), 1, MAX_CHUNK))
+    return states, finite

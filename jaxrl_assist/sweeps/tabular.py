@@ -1,0 +1,84 @@
+"""Sweeps of Q-learning and SARSA. Each run's greedy policy is scored exactly, on the model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from tqdm.auto import tqdm
+
+from jaxrl_algorithms.tabular import (
+    LEARNERS,
+    FiniteMDP,
+    TabularConfig,
+    from_gymnasium,
+    score_policy,
+)
+from jaxrl_assist.environments import DRINKING
+from jaxrl_assist.sweeps import blocks
+from jaxrl_assist.sweeps.space import Columns, by_shape
+
+MAX_BLOCK = 4096
+
+
+def problem(env: Any, options: Mapping[str, Any]) -> tuple[FiniteMDP, TabularConfig]:
+    """The tables of `env`, and the settings that suit them."""
+    if isinstance(env, FiniteMDP):
+        if options:
+            raise ValueError("env_options are for an environment that is given by name")
+        return env, TabularConfig()
+    if isinstance(env, str) and env in DRINKING:
+        from jaxrl_assist.drinking import model, presets
+
+        drinking = model.named_model(**{"terminating": DRINKING[env], **options})
+        return presets.training_mdp(drinking), presets.tabular_preset(drinking)
+    if not (isinstance(env, str) and env.startswith("gymnasium/")):
+        names = ", ".join(DRINKING)
+        raise ValueError(f"tabular learners take {names}, gymnasium/ID or a FiniteMDP, not {env!r}")
+    options = dict(options)
+    discount = options.pop("discount", 0.99)
+    try:
+        made = gymnasium.make(env.removeprefix("gymnasium/"), **options)
+    except (gymnasium.error.Error, TypeError) as error:
+        raise ValueError(f"{env}: {error}") from None
+    with made:
+        length = made.spec and made.spec.max_episode_steps
+        config = TabularConfig(episode_length=length) if length else TabularConfig()
+        return from_gymnasium(made, discount), config
+
+
+def run_all(
+    name: str, mdp: FiniteMDP, config: TabularConfig, runs: Columns, memory: int, bar: tqdm
+) -> Columns:
+    """The scores of `runs`, which holds a column `seed` and one for each varied name."""
+    discount = runs.get("discount", np.full(len(runs["seed"]), mdp.discount)).astype(np.float32)
+    if not ((discount >= 0) & (discount <= 1)).all():
+        raise ValueError("discount must be from 0 to 1")
+    compiled, tables = blocks.over_runs(_run, LEARNERS[name]), jax.device_put(mdp)
+    parts = []
+    for shaped, indices, configs in by_shape(config, runs):
+        # An accelerator holds a whole block's tables and curves at once, and copies of them.
+        need = 16 * (mdp.probabilities.size + shaped.episodes)
+        size = blocks.plan(len(indices), int(np.clip(memory // need, 1, MAX_BLOCK)))
+        rows = runs["seed"][indices], configs, discount[indices]
+        scores = blocks.in_blocks(
+            lambda block: compiled(tables, block), rows, size, done=bar.update
+        )
+        parts.append((indices, scores))
+    return blocks.in_order(parts)
+
+
+def _run(learner: Callable[..., Any], mdp: FiniteMDP, row: tuple[Any, ...]) -> dict[str, Array]:
+    seed, config, discount = row
+    mdp = mdp._replace(discount=discount)
+    learned = learner(mdp, jax.random.key(seed), config)
+    return {
+        **score_policy(mdp, learned.policy)._asdict(),
+        "training_return": jnp.nanmean(learned.returns),
+        "episodes_run": learned.episodes,
+        "steps": learned.steps,
+        "stopped": learned.converged,
+    }
