@@ -42,7 +42,7 @@ class Counter(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action), action
         self.time += 1
-        reward = self.misbehave() if self.time == 3 and self.due() else float(action[0])
+        reward = self.misbehave() if self.time == 3 and self.due() else float(np.sum(action))
         over = self.time >= self.length
         info = {"success": over, "force_on_human": self.time, "training": self.training, "s": "x"}
         return self.observe(), reward, over and self.label % 2 == 0, over and self.label % 2, info

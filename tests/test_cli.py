@@ -1,0 +1,136 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import jaxrl_assist as ja
+from jaxrl_assist.cli import COMMANDS, main
+from jaxrl_assist.files import csv_text
+from tests.faulty import COUNTER
+
+ENV = f"gymnasium/{COUNTER}"
+TINY = "--hidden 8 --rollout-steps 10 --epochs 2 --minibatches 1 --num-envs 4 --workers 0"
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout
+
+
+@pytest.fixture
+def command(capfd):
+    def call(line):
+        assert main([*line.split(), "--json"]) == 0
+        return json.loads(capfd.readouterr().out)
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs") / "counter"
+    line = f"train ppo {ENV} --steps 2e3 --seeds 2 --learning-rate 0.03 {TINY} --out {out} --json"
+    result = json.loads(python("-m", "jaxrl_assist", *line.split(), "--env-option", "length=4"))
+    assert result["steps"] == 2000
+    assert result["worker_restarts"] == 0
+    assert min(result["steps_per_second"], result["compile_seconds"]) > 0
+    return out
+
+
+def test_eval_plays_each_seed_in_the_stored_environment(run, command):
+    result = command(f"eval {run} --episodes 3 --workers 0")
+    assert len(result["returns"]) == 6
+    assert result["mean_return"] == pytest.approx(np.mean(result["returns"]))
+    assert result["mean_return"] > 2.5  # an untrained policy scores 2
+    assert (result["mean_length"], result["success_rate"], result["peak_force"]) == (4, 1, 4)
+
+
+def test_resume_needs_no_flags_again_and_refuses_changed_ones(run, command, capfd):
+    assert main(f"train ppo {ENV} --out {run} --resume --gamma 0.5".split()) == 1
+    assert "its gamma is 0.99, not 0.5" in capfd.readouterr().err
+    assert command(f"train ppo {ENV} --out {run} --resume --steps 2400")["steps"] == 2400
+
+
+def test_plot_and_render_write_pictures(run, command):
+    assert Image.open(command(f"plot {run}")["out"]).format == "PNG"
+    result = command(f"render {run} --run-seed 1")
+    assert Image.open(result["out"]).n_frames == result["frames"] == 4
+
+
+def test_an_export_acts_the_same_in_a_new_process_with_numpy_alone(run, command, tmp_path):
+    command(f"export {run} --out {tmp_path}")
+    script = """
+import sys, numpy_policy
+print(numpy_policy.load("policy.npz")([[300, 0], [-9000, 2]])[0].tolist())
+assert not any(name.startswith(("jax", "flax", "gym")) for name in sys.modules)
+"""
+    expected, _ = ja.load_policy(run)(np.float32([[300, 0], [-9000, 2]]))
+    np.testing.assert_allclose(json.loads(python("-c", script, cwd=tmp_path)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("train ppo Feeding-Baxter", "no environment is named"),
+        ("train ppo assistive-gym/FeedingBaxter", "did you mean assistive-gym/FeedingBaxter-v1?"),
+        ("train ppo gymnasium/Cartpole-v1", "Did you mean: `CartPole`"),
+        ("train trpo drinking", "invalid choice"),
+        ("train ppo drinking --minibatches 7 --num-envs 4 --rollout-steps 8", "must divide"),
+        ("train ppo drinking --gamma 1.5", "gamma must be a number, from 0 to 1"),
+        ("train ppo drinking --steps 1.5", "invalid count"),
+        ("train ppo drinking --seeds 0", "seeds"),
+        ("train ppo drinking --fidelity fast", "fidelity"),
+        ("train ppo drinking --out {run}", "holds a run already"),
+        ("train dqn drinking --out {run} --resume", "holds a run of ppo"),
+        ("eval {run}/nowhere", "is not a run"),
+        ("eval {run} --run-seed 7", "seeds 0 to 1, not 7"),
+        ("eval {run} --env gymnasium/CartPole-v1 --workers 0", "of shape (2,), got (10, 4)"),
+        ("eval {run}/run.json", "not written by jaxrl-assist"),
+        ("plot {run} --metric reward", "no metric 'reward'"),
+        ("plot {run} --out {run}/run.json", "exists already"),
+        ("render {run} --out {run}/clip.avi", "must end in one of"),
+        ("export {run} --out {run}", "exists already"),
+    ],
+)
+def test_mistakes_get_one_line(line, words, run, capfd, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    try:
+        assert main(line.format(run=run).split()) == 1
+    except SystemExit as stop:
+        assert stop.code == 2
+    out, err = capfd.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert words in err
+    assert not any(tmp_path.iterdir())
+
+
+def test_envs_lists_and_filters(command):
+    assert len(command("envs assistive-gym/")) == 58
+    assert {"name": "drinking", "runs_in": "JAX"} in command("envs")
+
+
+def test_doctor_reports_what_is_missing_and_goes_on(command, monkeypatch):
+    monkeypatch.delenv("ASSISTIVE_GYM_PATH", raising=False)
+    rows = {row["check"]: row for row in command("doctor")}
+    assert rows["workers"]["ok"]
+    assert not rows["assistive-gym"]["ok"]
+    assert "ASSISTIVE_GYM_PATH" in rows["assistive-gym"]["detail"]
+
+
+def test_help_imports_nothing_heavy():
+    script = f"""
+import contextlib, sys
+from jaxrl_assist.cli import main
+for words in [[], *([name] for name in {list(COMMANDS)})]:
+    with contextlib.suppress(SystemExit):
+        main([*words, "--help"])
+print([name for name in ("jax", "gymnasium", "matplotlib") if name in sys.modules])
+"""
+    assert python("-c", script).endswith("\n[]\n")
+
+
+def test_text_in_a_table_stays_text():
+    assert csv_text([["=1+1", "a,b", -1.5]]) == '\'=1+1,"a,b",-1.5\n'
