@@ -31,6 +31,16 @@ class Gaussian(NamedTuple):
     def entropy(self) -> Array:
         return jnp.broadcast_to((self.log_std + HALF_LOG_TAU + 0.5).sum(-1), self.mean.shape[:-1])
 
+    def kl(self, other: "Gaussian") -> Array:
+        """The Kullback-Leibler divergence KL(self || other)."""
+        gap = self.log_std - other.log_std
+        z = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return ((jnp.expm1(2 * gap) + z**2) / 2 - gap).sum(-1)
+
+    def broadcast(self) -> "Gaussian":
+        """The same, with the batch axes on every leaf."""
+        return Gaussian(self.mean, jnp.broadcast_to(self.log_std, self.mean.shape))
+
 
 class Categorical(NamedTuple):
     """A choice over the last axis."""
@@ -50,6 +60,13 @@ class Categorical(NamedTuple):
     def entropy(self) -> Array:
         log_p = jax.nn.log_softmax(self.logits)
         return -(jnp.exp(log_p) * log_p).sum(-1)
+
+    def kl(self, other: "Categorical") -> Array:
+        log_p = jax.nn.log_softmax(self.logits)
+        return (jnp.exp(log_p) * (log_p - jax.nn.log_softmax(other.logits))).sum(-1)
+
+    def broadcast(self) -> "Categorical":
+        return self
 
 
 Distribution = Gaussian | Categorical

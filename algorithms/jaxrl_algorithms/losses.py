@@ -3,7 +3,7 @@
 Each returns a scalar and its metrics. Those are left row by row, for `fit` to average once.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -51,3 +51,9 @@ def value_loss(value: Array, target: Array, weight: Array) -> tuple[Array, dict[
     error = value - target
     loss = weight * error * error / 2
     return loss.mean(), {"value_loss": loss}
+
+
+def cloning_loss(reference: Any, policy: Any, weight: Array) -> tuple[Array, dict[str, Array]]:
+    """KL(reference || policy), for two distributions of one kind."""
+    loss = weight * reference.kl(policy)
+    return loss.mean(), {"clone_kl": loss}

@@ -20,10 +20,17 @@ from jaxrl_algorithms.keys import fast_key
 from jaxrl_algorithms.networks import ACTIVATIONS, Network, example_features
 from jaxrl_algorithms.optimise import Learner, Optimizer, with_norm_limit
 from jaxrl_algorithms.policy import Behaviour, Policy
+from jaxrl_algorithms.stages import StagedAgent, Stages
+
+MAX_ROWS = 2**30
+# Rows that an iteration learns from. With fewer, threads cost more than they save.
+MIN_OVERLAPPED_ROWS = 2048
 
 
 class OnPolicyConfig(Config, kw_only=True):
     rollout_steps: int = setting(128, "steps of each environment in an iteration", low=1)
+    epochs: int = setting(10, "passes over each rollout", low=1)
+    minibatches: int = setting(8, "gradient steps in a pass", low=1)
     max_grad_norm: float = setting(0.5, "limit on the norm of each network's gradient")
     initial_log_std: float = setting(0.0, "log of the action noise at the start", low=-math.inf)
     hidden: tuple[int, ...] = setting((64, 64), "widths of the default networks' layers", low=1)
@@ -56,8 +63,9 @@ class OnPolicyState(NamedTuple):
     normaliser: Any
     reward_scaler: normalise.RewardScaler
     collector: collect.Collector  # holds the actor's memory
-    critic_carry: Any  # None unless the critic is recurrent
-    auxiliary: Any = None  # PPG's
+    actor_extra: Any = None  # what a variant keeps beside each network: PPG's second optimisers,
+    critic_extra: Any = None  # and a recurrent critic's memory
+    store: Any = None  # PPG's past rollouts
 
 
 class Rollout(NamedTuple):
@@ -78,7 +86,8 @@ def init(setup: Setup, key: Array, run: ArrayLike = 0, config: Any = None) -> On
 
     def learner(network: Network, key: Array) -> Learner:
         params = network.init(key, example_features(space), network.blank(1), method="step")
-        return Learner(params, descent(setup, config, 0.0).init(params))
+        transform = with_norm_limit(setup.optimizer, config.learning_rate, config.max_grad_norm)
+        return Learner(params, transform.init(params))
 
     head = setup.actor.head.clone(initial_log_std=config.initial_log_std)
     return OnPolicyState(
@@ -90,7 +99,7 @@ def init(setup: Setup, key: Array, run: ArrayLike = 0, config: Any = None) -> On
         normalise.new_normaliser(space, config.normalise_observations),
         normalise.new_reward_scaler(setup.env.num_envs),
         collect.start(setup.env, env_key, run, setup.actor.blank()),
-        setup.critic.blank(setup.env.num_envs),
+        critic_extra=setup.critic.blank(setup.env.num_envs),
     )
 
 
@@ -100,15 +109,17 @@ def restart(setup: Setup, state: OnPolicyState, run: ArrayLike = 0) -> OnPolicyS
         key=key,
         reward_scaler=state.reward_scaler._replace(discounted=jnp.zeros(setup.env.num_envs)),
         collector=collect.start(setup.env, env_key, run, setup.actor.blank()),
-        critic_carry=setup.critic.blank(setup.env.num_envs),
+        critic_extra=setup.critic.blank(setup.env.num_envs) or state.critic_extra,
     )
 
 
-def gather(
-    setup: Setup, state: OnPolicyState, key: Array
-) -> tuple[OnPolicyState, Rollout, Metrics]:
-    """Follow the policy for `rollout_steps`, then update the normalisers."""
+def gather(setup: Setup, state: OnPolicyState) -> tuple[OnPolicyState, Rollout, Array, Metrics]:
+    """Begin an iteration: follow the policy for `rollout_steps`, then update the normalisers.
+
+    Also returns a key for the rest of the iteration.
+    """
     env, config = setup.env, state.config
+    key, noise_key, spare_key = jax.random.split(state.key, 3)
     encode = partial(normalise.encode, env.observation_space, state.normaliser)
 
     def act(obs: Obs, carry: Any, noise: Array) -> tuple[Array, Any, Any]:
@@ -117,7 +128,7 @@ def gather(
         record = (carry, action, policy.log_prob(action))
         return normalise.to_bounds(env.action_space, action), following, record
 
-    noise = draw_noise(key, env.action_space, (config.rollout_steps, env.num_envs))
+    noise = draw_noise(noise_key, env.action_space, (config.rollout_steps, env.num_envs))
     collector, seen = collect.rollout(env, act, state.collector, noise, setup.actor.blank())
     steps, scaler = seen.step, state.reward_scaler
     if config.normalise_rewards:
@@ -126,38 +137,54 @@ def gather(
     carry, action, log_prob = seen.record
     features, final_features = encode(seen.obs), encode(steps.final_obs)
     rollout = Rollout(seen.obs, features, final_features, carry, action, log_prob, steps)
-    normaliser = normalise.update_normaliser(state.normaliser, seen.obs, steps.valid)
-    state = state._replace(normaliser=normaliser, reward_scaler=scaler, collector=collector)
-    return state, rollout, collect.episode_metrics(seen)
+    state = state._replace(
+        key=key,
+        iteration=state.iteration + 1,
+        normaliser=normalise.update_normaliser(state.normaliser, seen.obs, steps.valid),
+        reward_scaler=scaler,
+        collector=collector,
+    )
+    return state, rollout, spare_key, collect.episode_metrics(seen)
 
 
-def descent(setup: Setup, config: Any, rate: ArrayLike) -> optax.GradientTransformation:
-    """The optimiser at the learning rate `rate`, behind the limit on the gradient's norm."""
-    return with_norm_limit(setup.optimizer, rate, config.max_grad_norm)
+def descent(setup: Setup, state: OnPolicyState, rate: float) -> optax.GradientTransformation:
+    """The optimiser for the iteration under way, at `rate` times the schedule's factor."""
+    decay = state.config.decay(steps_taken(state.iteration - 1, setup.rows))
+    return with_norm_limit(setup.optimizer, rate * decay, state.config.max_grad_norm)
 
 
-def decay(setup: Setup, state: OnPolicyState) -> Array:
-    """The schedule's present factor."""
-    return state.config.decay(steps_taken(state.iteration, setup.rows))
+def check_rows(name: str, times: int, rows: int) -> None:
+    """Refuse `times` rollouts of `rows` steps if they are too many to index."""
+    if times * rows > MAX_ROWS:
+        raise ValueError(
+            f"{name} x num_envs x rollout_steps must be at most {MAX_ROWS:,}, got {times * rows:,}"
+        )
 
 
 def agent(
     name: str,
     setup: Setup,
-    step: Callable[[Setup, OnPolicyState], tuple[OnPolicyState, Metrics]],
+    experience: Callable[..., Any],
+    improve_policy: Callable[..., Any],
+    improve_value: Callable[..., Any],
     init: Callable[..., OnPolicyState] = init,
 ) -> Agent:
-    """Bind `step` and `init` to `setup`."""
+    """Bind the functions of an algorithm, which each take `setup` first, into an agent."""
+    env, config = setup.env, setup.config
+    check_rows("epochs", config.epochs, setup.rows)
 
     def act(params: Any, features: Obs, carry: Any) -> tuple[Array, Any]:
         policy, carry = setup.actor.advance(params, features, carry)
         return policy.mode(), carry
 
-    env = setup.env
     behaviour = Behaviour(act, env.observation_space, env.action_space)
 
     def policy(state: OnPolicyState) -> Policy:
         return Policy(behaviour, state.actor.params, state.normaliser, setup.actor.blank())
 
-    init, iterate, begin = (partial(f, setup) for f in (init, step, restart))
-    return Agent(name, env, setup.config, setup.rows, init, jax.jit(iterate), policy, begin)
+    branches = (partial(improve_policy, setup), partial(improve_value, setup))
+    stages = Stages(partial(experience, setup), branches)
+    parts = (partial(init, setup), jax.jit(stages.step), policy, partial(restart, setup))
+    if config.epochs * setup.rows < MIN_OVERLAPPED_ROWS:
+        return Agent(name, env, config, setup.rows, *parts)
+    return StagedAgent(name, env, config, setup.rows, *parts, stages)

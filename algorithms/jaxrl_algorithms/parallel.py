@@ -16,7 +16,11 @@ from jax.sharding import Mesh, PartitionSpec
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
-QUICK_TO_RUN = {"xla_cpu_prefer_vector_width": 512}
+QUICK_TO_RUN = {
+    "xla_cpu_prefer_vector_width": 512,
+    # The default order hands kernels of a microsecond to other threads, which takes far longer.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
 
 
@@ -30,13 +34,13 @@ def jit(function: Callable[..., Any], *, once: bool = False, **options: Any) -> 
 
     What runs `once`, such as `init`, compiles sooner to slower code.
     """
-    wanted = QUICK_TO_COMPILE if once else QUICK_TO_RUN
+    wanted: dict[str, Any] = QUICK_TO_COMPILE if once else QUICK_TO_RUN
     tuning = {name: value for name, value in wanted.items() if _offered(name, value)}
     return jax.jit(function, compiler_options=tuning, **options)
 
 
 @functools.cache
-def _offered(name: str, value: int) -> bool:
+def _offered(name: str, value: Any) -> bool:
     """Whether this is a CPU whose compiler has the option: they come and go between versions."""
     if jax.default_backend() != "cpu":
         return False
@@ -47,10 +51,14 @@ def _offered(name: str, value: int) -> bool:
     return True
 
 
+def on_one_cpu() -> bool:
+    """Whether the only device is a CPU, whose cores threads must fill."""
+    return jax.default_backend() == "cpu" and jax.local_device_count() == 1
+
+
 def block_size(runs: int, lockstep: bool = False) -> int:
     """How many of `runs` go in a block. Runs on one bridge step in `lockstep`."""
-    one_cpu = jax.default_backend() == "cpu" and jax.local_device_count() == 1
-    return 1 if one_cpu and not lockstep else runs
+    return 1 if on_one_cpu() and not lockstep else runs
 
 
 def map_runs(function: Callable[..., Any], lockstep: bool = False) -> Callable[..., Any]:

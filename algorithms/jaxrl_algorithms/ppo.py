@@ -1,9 +1,12 @@
-"""Proximal policy optimisation (Schulman et al. 2017)."""
+"""Proximal policy optimisation (Schulman et al. 2017).
 
-from typing import Any
+An iteration is `experience`, then `improve_policy` and `improve_value` on what it brought.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
 
 import flax.linen as nn
-import jax
 from jax import Array
 
 from jaxrl_algorithms import on_policy
@@ -15,14 +18,21 @@ from jaxrl_algorithms.losses import Targets, clipped_loss, row_weights, value_lo
 from jaxrl_algorithms.networks import MLP, Network, PolicyHead, ValueHead
 from jaxrl_algorithms.on_policy import OnPolicyConfig, OnPolicyState, Rollout, Setup
 from jaxrl_algorithms.optimise import Optimizer, adam, as_rows, check_divides, fit, shuffled
+from jaxrl_algorithms.stages import Changes
 
 
 class PPOConfig(OnPolicyConfig, kw_only=True):
-    epochs: int = setting(10, "passes over each rollout", low=1)
-    minibatches: int = setting(8, "gradient steps in a pass", low=1)
     gae_lambda: float = setting(0.95, "decay of the advantage trace", high=1)
     clip: float = setting(0.2, "how far the probability ratio may move from 1")
     entropy_weight: float = setting(0.0, "weight of the entropy bonus")
+
+
+class Lesson(NamedTuple):
+    """What an iteration learns from. `inputs` and `targets` have a leading axis of rows."""
+
+    inputs: Any
+    targets: Targets
+    order: Array  # (epochs x minibatches, size): the rows of each gradient step
 
 
 def ppo(
@@ -40,29 +50,26 @@ def ppo(
         optimizer: a function of the learning rate.
     """
     setup = feedforward(env, config or PPOConfig(), actor, critic, optimizer)
-    return on_policy.agent("ppo", setup, step)
+    return on_policy.agent("ppo", setup, experience, improve_policy, improve_value)
 
 
-def step(setup: Setup, state: OnPolicyState) -> tuple[OnPolicyState, Metrics]:
-    """Act, estimate advantages, and take epochs of minibatch steps on both networks."""
-    config = state.config
-    key, noise_key, order_key = jax.random.split(state.key, 3)
-    state, rollout, episodes = on_policy.gather(setup, state, noise_key)
-    features, targets = rate(setup, state, rollout)
-    order = shuffled(order_key, setup.rows, config.epochs, config.minibatches)
-    state, policy_metrics = improve_policy(setup, state, features, targets, order)
-    state, value_metrics = improve_value(setup, state, features, targets, order)
-    state = state._replace(key=key, iteration=state.iteration + 1)
-    return state, episodes | policy_metrics | value_metrics
+def experience(setup: Setup, state: OnPolicyState) -> tuple[OnPolicyState, Lesson, Metrics]:
+    """Follow the policy, and work out what each step should teach."""
+    state, rollout, key, metrics = on_policy.gather(setup, state)
+    return state, lesson_of(setup, state, rollout, key, setup.config.epochs), metrics
 
 
-def rate(setup: Setup, state: OnPolicyState, rollout: Rollout) -> tuple[Any, Targets]:
-    """The features and targets of a rollout under a critic with no memory, as (rows, ...)."""
+def lesson_of(
+    setup: Setup, state: OnPolicyState, rollout: Rollout, key: Array, epochs: int
+) -> Lesson:
+    """Rate a rollout with a critic that has no memory, and shuffle its steps into minibatches."""
     value, final_value = (
         setup.critic.output(state.critic.params, as_rows(x)).reshape(rollout.log_prob.shape)
         for x in (rollout.features, rollout.final_features)
     )
-    return as_rows((rollout.features, estimate(state.config, rollout, value, final_value)))
+    targets = estimate(state.config, rollout, value, final_value)
+    order = shuffled(key, setup.rows, epochs, setup.config.minibatches)
+    return Lesson(as_rows(rollout.features), as_rows(targets), order)
 
 
 def estimate(config: PPOConfig, rollout: Rollout, value: Array, final_value: Array) -> Targets:
@@ -73,33 +80,33 @@ def estimate(config: PPOConfig, rollout: Rollout, value: Array, final_value: Arr
     return Targets(rollout.action, rollout.log_prob, standard, value + advantage, weight)
 
 
-def improve_policy(
-    setup: Setup, state: OnPolicyState, inputs: Any, targets: Targets, order: Array
-) -> tuple[OnPolicyState, Metrics]:
-    """Descend the clipped surrogate on the minibatches that `order` (steps, size) names."""
+def improve_policy(setup: Setup, state: OnPolicyState, lesson: Lesson) -> tuple[Changes, Metrics]:
+    """Descend the clipped surrogate."""
     config = state.config
 
     def loss(params: Any, batch: tuple[Any, Targets]) -> tuple[Array, Metrics]:
-        policy = setup.actor.output(params, batch[0])
-        return clipped_loss(policy, batch[1], config.clip, config.entropy_weight)
+        inputs, targets = batch
+        policy = setup.actor.output(params, inputs)
+        return clipped_loss(policy, targets, config.clip, config.entropy_weight)
 
-    descent = on_policy.descent(setup, config, config.learning_rate * on_policy.decay(setup, state))
-    actor, metrics = fit(loss, descent, state.actor, (inputs, targets), order)
-    return state._replace(actor=actor), metrics
+    descent = on_policy.descent(setup, state, config.learning_rate)
+    actor, metrics = fit(loss, descent, state.actor, (lesson.inputs, lesson.targets), lesson.order)
+    return {"actor": actor}, metrics
 
 
-def improve_value(
-    setup: Setup, state: OnPolicyState, inputs: Any, targets: Targets, order: Array
-) -> tuple[OnPolicyState, Metrics]:
-    """Regress the critic on the returns, in the minibatches that `order` names."""
-    config = state.config
+def improve_value(setup: Setup, state: OnPolicyState, lesson: Lesson) -> tuple[Changes, Metrics]:
+    """Regress the critic on the returns."""
+    data = (lesson.inputs, lesson.targets.value, lesson.targets.weight)
+    descent = on_policy.descent(setup, state, state.config.learning_rate)
+    critic, metrics = fit(partial(critic_loss, setup), descent, state.critic, data, lesson.order)
+    return {"critic": critic}, metrics
 
-    def loss(params: Any, batch: tuple[Any, Targets]) -> tuple[Array, Metrics]:
-        return value_loss(setup.critic.output(params, batch[0]), batch[1].value, batch[1].weight)
 
-    descent = on_policy.descent(setup, config, config.learning_rate * on_policy.decay(setup, state))
-    critic, metrics = fit(loss, descent, state.critic, (inputs, targets), order)
-    return state._replace(critic=critic), metrics
+def critic_loss(
+    setup: Setup, params: Any, batch: tuple[Any, Array, Array]
+) -> tuple[Array, Metrics]:
+    inputs, target, weight = batch
+    return value_loss(setup.critic.output(params, inputs), target, weight)
 
 
 def feedforward(
