@@ -5,7 +5,9 @@ from jaxrl_algorithms.agent import Agent
 from jaxrl_algorithms.dqn import DQNConfig, dqn
 from jaxrl_algorithms.env import Box, Discrete, Env, Step
 from jaxrl_algorithms.policy import Policy
+from jaxrl_algorithms.ppg import PPGConfig, ppg
 from jaxrl_algorithms.ppo import PPOConfig, ppo
+from jaxrl_algorithms.recurrent_ppo import RecurrentPPOConfig, recurrent_ppo
 from jaxrl_algorithms.task import Batched, Task
 from jaxrl_assist.environments import make
 from jaxrl_assist.evaluation import Evaluation, evaluate
@@ -27,9 +29,11 @@ __all__ = [
     "Discrete",
     "Env",
     "Evaluation",
+    "PPGConfig",
     "PPOConfig",
     "Policy",
     "Range",
+    "RecurrentPPOConfig",
     "Run",
     "SimulatorError",
     "Step",
@@ -41,8 +45,10 @@ __all__ = [
     "load_policy",
     "make",
     "plot",
+    "ppg",
     "ppo",
     "preset",
+    "recurrent_ppo",
     "render",
     "sweep",
     "tabular",

@@ -60,7 +60,10 @@ def dispatch(
             raise
         print(f"{prog}: error: {error}", file=sys.stderr)
         return 1
-    print(json.dumps(_plain(result)) if "json" in args else _text(_plain(result)))
+    try:
+        print(json.dumps(_plain(result)) if "json" in args else _text(_plain(result)), flush=True)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     return 0
 
 
@@ -95,7 +98,7 @@ def _cell(value: Any) -> str:
     if isinstance(value, list):
         return " ".join(map(_cell, value)) if len(value) <= 32 else f"({len(value)} values)"
     if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
     return "-" if value is None else str(value)
 
 

@@ -24,7 +24,7 @@ PLACEMENT = frozenset({"workers", "spares", "timeout", "max_failures", "path"})
 # The config fields that give stored weights their meaning.
 ARCHITECTURE = frozenset(
     {"hidden", "activation", "layer_norm", "normalise_observations", "normalise_rewards"}
-    | {"cell", "memory", "ensemble"}
+    | {"cell", "memory_size", "ensemble"}
 )
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 from tqdm.auto import tqdm
 
-from jaxrl_algorithms import parallel
+from jaxrl_algorithms import parallel, stages
 from jaxrl_algorithms.agent import Agent, State
 from jaxrl_assist.runs.checkpoint import load_learned
 from jaxrl_assist.runs.program import MAX_CHUNK, configs, pick, program, stack, state_bytes
@@ -42,7 +42,7 @@ class Loop:
         self.agent, self.seeds, self.bridge = agent, seeds, bridge
         self.final: dict[int, State] = {}
         size = parallel.block_size(len(seeds), lockstep=bool(bridge))
-        self.program = program(agent, size)
+        self.program = program(agent, size, not bridge and stages.can_overlap(agent, len(seeds)))
         need, have = len(seeds) * state_bytes(self.program.like), psutil.virtual_memory().available
         if need > have:
             raise MemoryError(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl_algorithms import parallel
+from jaxrl_algorithms import parallel, stages
 from jaxrl_algorithms.agent import Agent, Metrics, State
 from jaxrl_assist.environments import is_bridge
 
@@ -30,9 +30,16 @@ class Program(NamedTuple):
 
 
 @lru_cache(maxsize=4)
-def program(agent: Agent, block: int) -> Program:
-    """Compile `agent` for blocks of `block` runs. One chunk serves any number of iterations."""
+def program(agent: Agent, block: int, overlap: bool = False) -> Program:
+    """Compile `agent` for blocks of `block` runs. One chunk serves any number of iterations.
+
+    With `overlap`, which needs `stages.can_overlap`, a run takes a core for each of its branches.
+    """
     lockstep = is_bridge(agent.env)
+
+    def watched(state: State, metrics: Metrics) -> list[Array]:
+        losses = [x for name, x in metrics.items() if not name.startswith("episode_")]
+        return losses + jax.tree.leaves(agent.policy(state))
 
     def init(seed: Array, run: Array, config: Any) -> State:
         return agent.init(jax.random.key(seed), run, config)
@@ -45,9 +52,8 @@ def program(agent: Agent, block: int) -> Program:
         _, shapes = jax.eval_shape(agent.step, state)
         empty = {name: jnp.zeros(MAX_CHUNK, x.dtype) for name, x in shapes.items()}
         state, metrics = jax.lax.fori_loop(0, iterations, iterate, (state, empty))
-        watched = [x for name, x in metrics.items() if not name.startswith("episode_")]
-        watched += jax.tree.leaves(agent.policy(state))
-        return state, metrics, jnp.isfinite(jnp.concatenate([x.ravel() for x in watched])).all()
+        numbers = jnp.concatenate([x.ravel() for x in watched(state, metrics)])
+        return state, metrics, jnp.isfinite(numbers).all()
 
     def chunks(states: State, iterations: Array) -> Any:
         return parallel.map_runs(lambda state: chunk(state, iterations), lockstep)(states)
@@ -56,19 +62,24 @@ def program(agent: Agent, block: int) -> Program:
     inits = parallel.jit(parallel.map_runs(init, lockstep), once=True)
     traced = inits.trace(ids, ids, configs(agent.config, block))
     like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), traced.out_info)
+    restart = parallel.jit(parallel.map_runs(agent.restart, lockstep), once=True)
+    if overlap:
+        jobs = [lambda: stages.overlapped(agent, traced.out_info), lambda: traced.lower().compile()]
+        iterate, _ = parallel.run_blocks(lambda job: job(), jobs)
+
+        def overlapped(states: State, iterations: Array) -> Any:
+            states, metrics = iterate(states, int(iterations))
+            finite = all(np.isfinite(x).all() for x in watched(states, metrics))
+            return states, metrics, np.array([finite])
+
+        return Program(inits, restart, overlapped, like, False)
     # A bridge can fail in mid-chunk, so there the state before it must survive.
     donates = not lockstep and state_bytes(like) > COPY_LIMIT
     compiled = parallel.jit(chunks, donate_argnums=0 if donates else ())
     if jax.local_device_count() == 1:  # then the shardings are known, and both can compile at once
         lowerings = [lambda: compiled.lower(traced.out_info, np.int32(0)), traced.lower]
         parallel.run_blocks(lambda lower: lower().compile(), lowerings)
-    return Program(
-        inits,
-        parallel.jit(parallel.map_runs(agent.restart, lockstep), once=True),
-        compiled,
-        like,
-        donates,
-    )
+    return Program(inits, restart, compiled, like, donates)
 
 
 def configs(config: Any, block: int) -> Any:
