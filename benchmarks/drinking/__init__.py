@@ -1,4 +1,4 @@
-"""The tabular solvers beside their peers. `ratio` leaves compiling out, and `cold_ratio` counts it."""
+"""The tabular solvers beside their peers. Of the ratios, only `cold_ratio` counts compiling."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The drinking assistant of "Application of Reinforcement Learning to a Robotic Drinking Assistant".
+"""The assistant of "Application of Reinforcement Learning to a Robotic Drinking Assistant".
 
 Research software, not a medical device. The names that need JAX load on first use, so a robot
 can run the controllers with NumPy alone.

@@ -27,7 +27,7 @@ class DeepSettings(struct.PyTreeNode, kw_only=True):
 
 
 def train_dqn(mdp: FiniteMDP, key: Array, settings: DeepSettings) -> dict[str, Array]:
-    """One run: its `policy`, `episodes`, `steps` and `converged`, and curves with a point a round."""
+    """One run: its `policy`, `episodes`, `steps` and `converged`, and a curve point a round."""
     config = settings.config
     agent = dqn(emulator(mdp, settings.num_envs, config.rollout_steps), config)
 

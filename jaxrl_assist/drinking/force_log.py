@@ -62,11 +62,11 @@ def _parse(text: str, decimal: str | None) -> ForceLog:
     _check_decimal_mark(samples, delimiter, decimal)
     time = np.array([float(sample.time.replace(",", ".")) for sample in samples])
     force = np.array([float(sample.force.replace(",", ".")) for sample in samples])
-    for index in np.flatnonzero(~np.isfinite(time))[:1]:
-        raise ValueError(f"line {samples[index].line}: the time is missing or infinite")
-    for index in np.flatnonzero(np.diff(time) < 0)[:1]:
-        earlier, later = time[index : index + 2]
-        raise ValueError(f"line {samples[index + 1].line}: time runs back, {earlier} to {later}")
+    if not (known := np.isfinite(time)).all():
+        raise ValueError(f"line {samples[known.argmin()].line}: the time is missing or infinite")
+    if (back := np.diff(time, prepend=time[0]) < 0).any():
+        sample = samples[back.argmax()]
+        raise ValueError(f"line {sample.line}: time runs backwards, to {sample.time}")
     return ForceLog(time, force)
 
 
@@ -127,7 +127,8 @@ def _samples(
     # Line by line, so that a stray quotation mark in a note cannot swallow the samples after it.
     for number, line in enumerate(lines[header_line:], header_line + 1):
         cells = [cell.strip() for cell in next(_reader([line], delimiter), [])]
-        if not any(cells) or (cells[0].startswith("#") and cells[0].casefold() not in MISSING):
+        # A comment needs its space: "#DIV/0!" and "#####" are cells that went wrong.
+        if not any(cells) or cells[0].startswith("# "):
             continue
         if any(cells[width:]):
             raise ValueError(
@@ -136,7 +137,8 @@ def _samples(
             )
         cells += [""] * (width - len(cells))
         picked = {name: cells[index] for name, index in columns.items()}
-        if all(" ".join(_words(cell)) in (name, *UNITS[name]) for name, cell in picked.items()):
+        words = {name: " ".join(_words(cell)) for name, cell in picked.items()}
+        if any(words.values()) and all(x in ("", name, *UNITS[name]) for name, x in words.items()):
             continue  # a row of units, or the header again
         yield _Sample(number, *(_numeral(cell, name, number) for name, cell in picked.items()))
 
@@ -148,25 +150,23 @@ def _numeral(cell: str, name: str, line: int) -> str:
         return str(math.nan)
     text = text.removesuffix(UNITS[name][0]).rstrip()
     if not _NUMBER.fullmatch(text):
-        raise ValueError(f"line {line}: {name} {cell!r} is not a plain number of {UNITS[name][-1]}")
+        raise ValueError(
+            f"line {line}: {name} {cell!r} is not a plain number of {UNITS[name][-1]}, "
+            "such as -1234.5 or 0,25, with no thousands separator"
+        )
     return text
 
 
 def _check_decimal_mark(samples: list[_Sample], delimiter: str, decimal: str | None) -> None:
     """Raise unless every point or comma in the numbers is surely the same decimal mark."""
-    marked = {
-        mark: [
-            (sample.line, cell) for sample in samples for cell in sample[1:] if mark in str(cell)
-        ]
-        for mark in ".,"
-    }
+    cells = [(line, cell) for line, time, force in samples for cell in (time, force)]
+    marked = {mark: [(line, cell) for line, cell in cells if mark in cell] for mark in ".,"}
     if decimal is None:
+        sure = [m for m in ".," if not all(_MAYBE_THOUSANDS.fullmatch(c) for _, c in marked[m])]
         usual = "," if delimiter == ";" else "."
-        sure = [
-            m for m in ".," if any(not _MAYBE_THOUSANDS.fullmatch(str(c)) for _, c in marked[m])
-        ]
         decimal = max(sure, key=lambda mark: len(marked[mark]), default=usual)
-    for line, cell in marked["," if decimal == "." else "."][:1]:
+    if strays := marked["," if decimal == "." else "."]:
+        line, cell = strays[0]
         if marked[decimal]:
             raise ValueError(f"line {line}: {cell!r} mixes decimal marks, or groups thousands")
         raise ValueError(

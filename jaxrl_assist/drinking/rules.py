@@ -30,7 +30,7 @@ def next_level(level: Any, action: Any, levels: int) -> Any:
 
 
 def intent_policy(levels: int = 10) -> np.ndarray:
-    """What the user intends in each state, (3 x levels,): the region's action, or stay at a limit."""
+    """The user's intent in each state, (3 x levels,): the region's action, or stay at a limit."""
     check_levels(levels)
     level, region = np.divmod(np.arange(REGIONS * levels), REGIONS)
     return next_level(level, region, levels) - level + STAY

@@ -21,7 +21,7 @@ CURVES = ("curve_episodes", "returns", "variation")
 
 
 class Runs(NamedTuple):
-    """K runs of one solver. Curves are NaN after a run stops, and kept for the first 1,000 or so."""
+    """K runs of one solver. Curves are NaN after a run stops, and kept for about 1,000 runs."""
 
     policy: np.ndarray  # (K, S), with the user's intent in terminal states
     episodes: np.ndarray  # (K,) until the stop; a planner's iterations

@@ -75,10 +75,7 @@ def _run_group(agent: Agent, rows: tuple[np.ndarray, Any], budget: Budget, bar: 
     if one > psutil.virtual_memory().available:
         raise MemoryError(f"one run needs {one / 1e9:.1f} GB, which is more than is free")
     fit = max(1, budget.memory // (STATE_COPIES * one))
-    if bridge:
-        size = min(count, fit, bridge.runs)
-    else:
-        size = parallel.block_size(blocks.plan(count, fit))
+    size = min(count, fit, bridge.runs) if bridge else parallel.block_size(blocks.plan(count, fit))
     threads = not bridge and fit >= size * parallel.cores()
     compiled, stop = program(agent, size), threading.Event()
     iterations = math.ceil(budget.steps / agent.steps_per_iteration)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import jax
 import numpy as np
 
 MAX_RUNS = 2_000_000
@@ -75,9 +74,9 @@ def by_shape(config: Any, runs: Columns) -> Iterator[tuple[Any, np.ndarray, Any]
         )
     for shape, members in groups.items():
         shaped, indices = config.replace(**dict(zip(static, shape, strict=True))), np.array(members)
-        varied = {name: runs[name][indices].astype(np.float32) for name in floats if name in runs}
-        batch = jax.tree.map(lambda x, size=len(members): np.full(size, x, np.float32), shaped)
-        yield shaped, indices, batch.replace(**varied)
+        values = {n: runs[n][indices] if n in runs else getattr(config, n) for n in floats}
+        batch = {name: np.full(len(indices), x, np.float32) for name, x in values.items()}
+        yield shaped, indices, shaped.replace(**batch)
 
 
 def _choices(name: str, values: Any) -> np.ndarray:

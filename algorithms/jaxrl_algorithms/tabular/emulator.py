@@ -7,38 +7,31 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_algorithms.env import Discrete
-from jaxrl_algorithms.tabular.mdp import FiniteMDP, cumulative, draw
+from jaxrl_algorithms.tabular.mdp import FiniteMDP
+from jaxrl_algorithms.tabular.sampling import Sampler, sampler
 from jaxrl_algorithms.task import Batched
 
 
 def emulator(mdp: FiniteMDP, num_envs: int, episode_length: int = 200) -> Batched:
     """An `Env` that draws from `mdp`'s tables. Its observation is the state's index."""
-    mdp = jax.tree.map(jnp.asarray, mdp)
-    task = _Tables(mdp, cumulative(mdp.start), cumulative(mdp.probabilities))
+    task = _Task(sampler(mdp), Discrete(mdp.num_states), Discrete(mdp.num_actions))
     return Batched(task, num_envs, episode_length)
 
 
 @dataclass(frozen=True, eq=False)
-class _Tables:
-    mdp: FiniteMDP
-    start_sums: Array
-    sums: Array
-
-    @property
-    def observation_space(self) -> Discrete:
-        return Discrete(self.mdp.num_states)
-
-    @property
-    def action_space(self) -> Discrete:
-        return Discrete(self.mdp.num_actions)
+class _Task:
+    tables: Sampler
+    observation_space: Discrete
+    action_space: Discrete
 
     def reset(self, key: Array) -> tuple[Array, Array]:
-        state = draw(self.start_sums, (), jax.random.uniform(key)).astype(jnp.int32)
+        state = jnp.int32(self.tables.first_state(jax.random.bits(key, dtype=jnp.uint32)))
         return state, state
 
     def step(
         self, key: Array, state: Array, action: Array
     ) -> tuple[Array, Array, Array, Array, dict[str, Array]]:
-        outcome = draw(self.sums, (state, action), jax.random.uniform(key))
-        state, reward, ends = self.mdp.outcome(state, action, outcome)
-        return state, state, reward, ends, {}
+        actions = self.action_space.n
+        pair = jnp.uint32(state * actions + jnp.clip(action, 0, actions - 1))
+        successor, reward, ends = self.tables.step(pair, jax.random.bits(key, dtype=jnp.uint32))
+        return jnp.int32(successor), jnp.int32(successor), reward, ends, {}

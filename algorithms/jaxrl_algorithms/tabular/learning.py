@@ -1,4 +1,9 @@
-"""Q-learning and SARSA: temporal-difference learning from sampled episodes."""
+"""Q-learning and SARSA: temporal-difference learning from sampled episodes.
+
+On a CPU, XLA compiles a loop whose body touches under a kilobyte into one piece of machine code,
+and runs any other loop an operation at a time, at a hundred times the cost. So the loop over steps
+works on scalars only, and carries as few as it can.
+"""
 
 import functools
 from typing import Any, NamedTuple
@@ -7,17 +12,19 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
+from jax.custom_batching import sequential_vmap
 
 from jaxrl_algorithms.config import Config, setting
-from jaxrl_algorithms.tabular.mdp import FiniteMDP, cumulative, draw, entry
-from jaxrl_algorithms.tabular.scalar import Stream, in_turn, open_stream, uniform
+from jaxrl_algorithms.keys import fast_key
+from jaxrl_algorithms.tabular.mdp import FiniteMDP
+from jaxrl_algorithms.tabular.sampling import Sampler, cutoff, entry, sampler
 
 
 class TabularConfig(struct.PyTreeNode, kw_only=True):
     """Settings of both learners. The discount belongs to the MDP."""
 
     episodes: int = setting(10_000, "the most episodes in a run", low=1, high=10_000_000)
-    episode_length: int = setting(200, "steps before an episode is cut off", low=1, high=10**9)
+    episode_length: int = setting(200, "steps before an episode is cut off", low=1, high=10**6)
     learning_rate: float = setting(0.8, "step size in the first episode", high=1)
     learning_rate_decay: float = setting(0.002, "the step size is divided by 1 + this x episode")
     epsilon_start: float = setting(1.0, "share of random actions in the first episode", high=1)
@@ -59,118 +66,109 @@ def _checked(config: TabularConfig | None) -> TabularConfig:
 
 
 class _Walk(NamedTuple):
-    """The carry of an episode. `pending` is the last update, as (state, action, value)."""
+    """The carry of an episode. `q` is flat, and `pending` is an (index, value) not yet written."""
 
     q: Array
-    pending: tuple[Array, Array, Array]
-    stream: Stream
-    state: Array
-    action: Array
-    time: Array
-    ended: Array
+    pending: tuple[Array, Array]
+    pair: Array  # state x actions + the action that is about to be taken
+    time: Array  # twice the steps so far, plus ENDED once the episode has
     total: Array
     variation: Array
 
 
+ENDED = 2**30
+
+
 @functools.partial(jax.jit, static_argnames="on_policy")
 def _learn(mdp: FiniteMDP, key: Array, config: TabularConfig, on_policy: bool) -> Learned:
-    def run(mdp: FiniteMDP, sums: Any, config: TabularConfig, stream: Stream) -> tuple[Array, ...]:
+    shape = (mdp.num_states, mdp.num_actions)
+
+    def run(tables: Sampler, discount: Array, config: TabularConfig, key: Array) -> Any:
         def episode(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            q, number, steps, quiet, returns, variation, stream = carry
-            walk = _episode(mdp, sums, config, on_policy, q, stream, number)
+            q, number, steps, quiet, returns, variation = carry
+            own_key = jax.random.fold_in(key, number)
+            noise = jax.random.bits(own_key, (2 * config.episode_length + 2,), jnp.uint32)
+            walk = _episode(tables, discount, config, on_policy, q, noise, number)
             return (
-                _write(walk.q, walk.pending),
+                _write(walk.q, *walk.pending),
                 number + 1,
-                steps + walk.time,
+                steps + walk.time % ENDED // 2,
                 jnp.where(walk.variation < config.threshold, quiet + 1, 0),
-                jax.lax.dynamic_update_index_in_dim(returns, walk.total, number, 0),
-                jax.lax.dynamic_update_index_in_dim(variation, walk.variation, number, 0),
-                walk.stream,
+                _write(returns, number, walk.total),
+                _write(variation, number, walk.variation),
             )
 
-        q = jnp.full((mdp.num_states, mdp.num_actions), config.initial_value, float)
-        zero, blank = jnp.int32(0), jnp.full(config.episodes, jnp.nan, float)
+        q = jnp.full(shape, config.initial_value, float).ravel()
+        zero, blank = jnp.uint32(0), jnp.full(config.episodes, jnp.nan, float)
         return jax.lax.while_loop(
             lambda carry: (carry[1] < config.episodes) & (carry[3] < config.patience),
             episode,
-            (q, zero, jnp.zeros(()), zero, blank, blank, stream),
-        )[:-1]
+            (q, zero, jnp.zeros(()), zero, blank, blank),
+        )
 
-    sums = cumulative(mdp.start), cumulative(mdp.probabilities)
-    q, episodes, steps, quiet, *curves = in_turn(run)(mdp, sums, config, open_stream(key))
-    return Learned(q, q.argmax(axis=-1), episodes, steps, quiet >= config.patience, *curves)
+    # Batched, the loop would no longer be scalar: a CPU is faster taking the runs in turn.
+    runner = sequential_vmap(run) if jax.default_backend() == "cpu" else run
+    q, episodes, steps, quiet, *curves = runner(sampler(mdp), mdp.discount, config, fast_key(key))
+    q = q.reshape(shape)
+    return Learned(q, q.argmax(-1), jnp.int32(episodes), steps, quiet >= config.patience, *curves)
 
 
 def _episode(
-    mdp: FiniteMDP,
-    sums: tuple[Array, Array],
+    tables: Sampler,
+    discount: Array,
     config: TabularConfig,
     on_policy: bool,
     q: Array,
-    stream: Stream,
+    noise: Array,
     number: Array,
 ) -> _Walk:
     learning_rate = config.learning_rate / (1 + config.learning_rate_decay * number)
     decay = jnp.exp(-config.epsilon_decay * number)
-    epsilon = config.epsilon_end + (config.epsilon_start - config.epsilon_end) * decay
-    actions = mdp.num_actions
+    epsilon = cutoff(config.epsilon_end + (config.epsilon_start - config.epsilon_end) * decay)
+    actions = len(q) // len(tables.start)
 
-    def behave(q: Array, state: Array, chance: Array) -> Array:
-        # Given that it is under epsilon, `chance` is uniform up to it, and picks the action too.
-        random = jnp.minimum((chance * (actions / epsilon)).astype(jnp.int32), actions - 1)
-        return jnp.where(chance < epsilon, random.astype(jnp.uint32), _greedy(q, state)[0])
+    def behave(q: Array, state: Array, bits: Array) -> tuple[Array, Array]:
+        """The pair that an epsilon-greedy choice makes, and the state's greatest value."""
+        best, value = _greedy(q, state * actions, actions)
+        # The high bits decide whether to explore, which leaves the remainder uniform.
+        return state * actions + jnp.where(bits >> 1 < epsilon, bits % actions, best), value
 
     def step(walk: _Walk) -> _Walk:
         # With the write before every read, XLA updates the table in place instead of copying it.
-        q = _write(walk.q, walk.pending)
-        stream, chance = uniform(walk.stream)
-        stream, luck = uniform(stream)
-        state = walk.state
-        action = walk.action if on_policy else behave(q, state, chance)
-        successor, reward, ended = mdp.outcome(state, action, draw(sums[1], (state, action), luck))
-        if on_policy:
-            next_action = behave(q, successor, chance)
-            next_value = entry(q, successor, next_action)
-        else:
-            next_action, next_value = walk.action, _greedy(q, successor)[1]
-        value = entry(q, state, action)
-        target = reward + jnp.where(ended, 0.0, mdp.discount * next_value)
-        update = learning_rate * (target - value)
+        q = _write(walk.q, *walk.pending)
+        successor, reward, ended = tables.step(walk.pair, entry(noise, walk.time))
+        next_pair, greatest = behave(q, successor, entry(noise, walk.time + 1))
+        ahead = entry(q, next_pair) if on_policy else greatest
+        value = entry(q, walk.pair)
+        update = learning_rate * (reward + jnp.where(ended, 0.0, discount * ahead) - value)
         return _Walk(
             q,
-            (state, action, value + update),
-            stream,
-            successor,
-            next_action,
-            walk.time + 1,
-            ended,
+            (walk.pair, value + update),
+            next_pair,
+            walk.time + 2 + ENDED * ended.astype(jnp.uint32),
             walk.total + reward,
             jnp.maximum(walk.variation, jnp.abs(update)),
         )
 
-    stream, luck = uniform(stream)
-    stream, chance = uniform(stream)
-    state = draw(sums[0], (), luck)
-    action = behave(q, state, chance)
-    no_update, zero = (state, action, entry(q, state, action)), jnp.zeros(())
-    first = _Walk(q, no_update, stream, state, action, jnp.int32(0), jnp.array(False), zero, zero)
-    return jax.lax.while_loop(lambda w: (w.time < config.episode_length) & ~w.ended, step, first)
+    pair, _ = behave(q, tables.first_state(noise[-1]), noise[-2])
+    first = _Walk(q, (jnp.uint32(0), q[0]), pair, jnp.uint32(0), jnp.zeros(()), jnp.zeros(()))
+    return jax.lax.while_loop(lambda walk: walk.time < 2 * config.episode_length, step, first)
 
 
-def _write(q: Array, update: tuple[Array, Array, Array]) -> Array:
-    state, action, value = update
-    return jax.lax.dynamic_update_slice(q, value[None, None], (state, action))
+def _write(table: Array, index: Array, value: Array) -> Array:
+    return jax.lax.dynamic_update_slice(table, value[None], [index])
 
 
-def _greedy(q: Array, state: Array) -> tuple[Array, Array]:
-    """The first best action in `state`, and its value."""
+def _greedy(q: Array, first: Array, actions: int) -> tuple[Array, Array]:
+    """The first best of the actions whose values start at `q[first]`, and its value."""
 
     def compare(action: Any, best: tuple[Array, Array]) -> tuple[Array, Array]:
-        value = entry(q, state, action)
+        value = entry(q, first + jnp.uint32(action))
         better = value > best[1]
-        return jnp.where(better, jnp.uint32(action), best[0]), jnp.where(better, value, best[1])
+        # Arithmetic, since a choice would become a branch that the processor cannot predict.
+        return jnp.maximum(best[0], better * jnp.uint32(action)), jnp.where(better, value, best[1])
 
-    actions, best = q.shape[1], (jnp.uint32(0), entry(q, state, 0))
+    best = (jnp.uint32(0), entry(q, first))
     if actions > 8:
         return jax.lax.fori_loop(1, actions, compare, best)
     return functools.reduce(lambda best, action: compare(action, best), range(1, actions), best)

@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.typing import ArrayLike
 from scipy import sparse
 
@@ -35,42 +32,6 @@ class FiniteMDP(NamedTuple):
     @property
     def num_actions(self) -> int:
         return self.probabilities.shape[-2]
-
-    def outcome(self, state: Array, action: Array, k: Array) -> tuple[Array, Array, Array]:
-        """The successor, the reward and whether the episode ends, for one outcome."""
-        successor = k if self.successors is None else entry(self.successors, state, action, k)
-        reward, ends = (entry(table, state, action, k) for table in (self.rewards, self.ends))
-        return successor.astype(state.dtype), reward, ends
-
-
-def entry(table: Array, *index: Any) -> Array:
-    """`table[index]` for scalar indices, clipped to the table, without code for negative ones."""
-    starts = [jnp.asarray(i).astype(jnp.uint32) for i in index]
-    return jax.lax.dynamic_slice(table, starts, (1,) * len(starts)).reshape(())
-
-
-def cumulative(probabilities: Array) -> Array:
-    """Running sums on the last axis that reach exactly 1 at the last outcome that can happen."""
-    sums = jnp.cumsum(probabilities, axis=-1)
-    position = jnp.arange(sums.shape[-1])
-    last = jnp.max(jnp.where(probabilities > 0, position, 0), axis=-1, keepdims=True)
-    return jnp.where(position >= last, 1.0, sums)
-
-
-def draw(sums: Array, row: tuple[Array, ...], uniform: Array) -> Array:
-    """The outcome that `uniform`, in [0, 1), selects from `sums[row]`, by bisection."""
-    halvings = (sums.shape[-1] - 1).bit_length()
-    k = jnp.uint32(0)
-    if halvings <= 2:
-        for position in range(sums.shape[-1] - 1):
-            k += entry(sums, *row, position) <= uniform
-        return k
-
-    def halve(i: Array, k: Array) -> Array:
-        stride = jnp.uint32(1 << (halvings - 1)) >> i.astype(jnp.uint32)
-        return jnp.where(entry(sums, *row, k + stride - 1) <= uniform, k + stride, k)
-
-    return jax.lax.fori_loop(0, halvings, halve, k)
 
 
 def from_matrices(

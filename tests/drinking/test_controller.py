@@ -1,0 +1,136 @@
+import itertools
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxrl_assist import drinking
+from jaxrl_assist.drinking import ForceProfile, IfElseController, PolicyController, intent_policy
+
+FIXTURE = Path(__file__).parent / "fixtures/profile_v1.json"
+
+policies = st.integers(2, 6).flatmap(
+    lambda levels: st.lists(st.integers(0, 2), min_size=3 * levels, max_size=3 * levels)
+)
+good_forces = st.floats(-0.5, 5) | st.sampled_from([0.0, 0.1, 0.3, 0.5, 5.0])
+bad_forces = (
+    st.floats(min_value=5, exclude_min=True)
+    | st.floats(max_value=-0.5, exclude_max=True)
+    | st.sampled_from([None, math.nan, "?"])
+)
+gaps = st.floats(0, 3) | st.sampled_from([0.0, 0.001, 0.5])
+samples = st.lists(st.tuples(gaps, good_forces), max_size=40)
+
+
+def play(controller, samples):
+    times = list(itertools.accumulate(gap for gap, _ in samples))
+    return times, [controller.step(t, force) for t, (_, force) in zip(times, samples, strict=True)]
+
+
+@given(policies, samples, st.floats(0.01, 2), st.floats(-50, 50))
+def test_no_policy_moves_the_cup_too_fast_or_past_its_limits(policy, samples, seconds, lower):
+    controller = PolicyController(policy, check_intent=False, step_seconds=seconds, lower=lower)
+    level, moved_at, levels = 0, -math.inf, len(policy) // 3
+    for time, command in zip(*play(controller, samples), strict=True):
+        assert command.level - level == {"down": -1, "stay": 0, "up": 1}[command.action]
+        assert 0 <= command.level < levels and lower <= command.roll <= 90
+        assert command.roll == pytest.approx(lower + command.level * (90 - lower) / levels)
+        if command.level != level:
+            assert time - moved_at >= seconds - 1e-6
+            level, moved_at = command.level, time
+
+
+@given(policies, samples, gaps, bad_forces, samples)
+def test_any_bad_reading_falls_back_at_once_and_until_reset(policy, before, gap, bad, after):
+    controller = PolicyController(policy, check_intent=False, lower=5)
+    _, commands = play(controller, [*before, (gap, bad), *after])
+    assert all(command.fault is None for command in commands[: len(before)])
+    assert {command[:3] for command in commands[len(before) :]} == {("fallback", 0, 5)}
+    controller.reset(lower=12)
+    command = controller.step(0, 0.3)
+    assert command.fault is None and command.roll == 12 + command.level * 78 / controller.levels
+
+
+@given(samples)
+def test_the_intended_policy_and_the_if_else_baseline_agree(samples):
+    assert play(PolicyController(intent_policy(3)), samples) == play(IfElseController(3), samples)
+
+
+def test_the_regions_have_the_stated_edges():
+    forces = [-0.05, 0.0999, 0.1, 0.5, 0.5001, 5]
+    assert [ForceProfile().region(force) for force in forces] == [0, 0, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("hertz", [2, 10, 1000])
+def test_the_speed_does_not_depend_on_the_sensors_rate(hertz):
+    controller = IfElseController()
+    for time in np.arange(3 * hertz + 1) / hertz:
+        command = controller.step(time, np.float32(1))
+    assert command.level == 7
+
+
+@pytest.mark.parametrize("time", [0.5, math.nan, math.inf, None, 3.5])
+def test_a_bad_clock_or_a_silent_sensor_falls_back(time):
+    controller = IfElseController(max_gap_seconds=2)
+    assert controller.step(1, 1.0).action == "up"
+    assert controller.step(time, 1.0).action == "fallback"
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: PolicyController([2] * 6), "level 0 in force region 0 it says up, not stay"),
+        (lambda: PolicyController([1] * 7), "3 actions for each"),
+        (lambda: PolicyController([3] * 6, check_intent=False), "must be 0"),
+        (lambda: IfElseController(lower=90), "lower < upper"),
+        (lambda: IfElseController(step_seconds=math.nan), "step_seconds"),
+        (lambda: ForceProfile(hold_to=6), "hold_to < limit"),
+        (lambda: ForceProfile(limit=math.inf), "limit must be a number"),
+    ],
+)
+def test_bad_settings_are_refused(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
+
+
+def test_a_profile_of_format_1_loads_and_is_not_overwritten_silently(tmp_path):
+    profile, path = ForceProfile.load(FIXTURE), tmp_path / "user.json"
+    assert profile == ForceProfile(hold_from=0.15, hold_to=0.8, limit=4)
+    profile.save(path)
+    with pytest.raises(FileExistsError):
+        ForceProfile().save(path)
+    path.write_text(path.read_text(), encoding="utf-16")
+    assert ForceProfile.load(path) == profile
+    with pytest.raises(ValueError, match="not a drinking policy"):
+        drinking.load_policy(path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format_version": 1', '"format_version": 2', "format_version is 2"),
+        ('"limit"', '"Limit"', "'Limit' is not one of"),
+        ('"limit": 4.0,', "", "limit is missing"),
+        ('"limit": 4.0,', '"limit": 4.0, "limit": 40,', "limit is given twice"),
+        ("4.0", "NaN", "limit must be a number"),
+        ("4.0", "true", "limit must be a number"),
+        ("4.0", "4,0", "not valid JSON"),
+    ],
+)
+def test_a_damaged_profile_gets_no_default(tmp_path, old, new, message):
+    (path := tmp_path / "user.json").write_text(FIXTURE.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=message):
+        ForceProfile.load(path)
+
+
+def test_the_controller_runs_without_jax():
+    code = (
+        "import sys; sys.modules['jax'] = None; from jaxrl_assist import drinking as d;"
+        "assert d.PolicyController(d.intent_policy()).step(0, 1).action == 'up'"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,124 @@
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from mdptoolbox import mdp as toolbox
+from scipy import sparse
+
+from jaxrl_algorithms import tabular
+
+DISCOUNT = 0.9
+
+
+def toy_text(name):
+    """Our MDP, and the same as matrices with one more state in which episodes end."""
+    env = gymnasium.make(max(key for key in gymnasium.registry if key.startswith(f"{name}-v")))
+    states, actions = env.observation_space.n, env.action_space.n
+    matrices, rewards = np.zeros((actions, states + 1, states + 1)), np.zeros((states + 1, actions))
+    matrices[:, states, states] = 1
+    for state, action in np.ndindex(states, actions):
+        for chance, successor, reward, done in env.unwrapped.P[state][action]:
+            matrices[action, state, states if done else successor] += chance
+            rewards[state, action] += chance * reward
+    return tabular.from_gymnasium(env, DISCOUNT), matrices, rewards
+
+
+def random_mdp(states, actions, outcomes, form=np.asarray, seed=0):
+    rng = np.random.default_rng(seed)
+    matrices = np.zeros((actions, states, states))
+    for action, state in np.ndindex(actions, states):
+        np.add.at(matrices[action, state], rng.integers(states, size=outcomes), 1 / outcomes)
+    rewards = rng.normal(size=(actions, states, states))
+    ours = tabular.from_matrices([form(matrix) for matrix in matrices], rewards, DISCOUNT)
+    return ours, matrices, rewards
+
+
+CASES = {
+    "FrozenLake": lambda: toy_text("FrozenLake"),
+    "Taxi": lambda: toy_text("Taxi"),
+    "dense": lambda: random_mdp(20, 3, 8),
+    "sparse": lambda: random_mdp(40, 2, 2, sparse.coo_matrix),
+    "sparse with long rows": lambda: random_mdp(60, 5, 32, sparse.csr_array),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_both_planners_agree_with_pymdptoolbox(case):
+    mdp, matrices, rewards = CASES[case]()
+    peer = toolbox.PolicyIteration(matrices, rewards, DISCOUNT, max_iter=30)
+    peer.run()
+    exact = np.array(peer.V)
+    expected = rewards.T if rewards.ndim == 2 else (matrices * rewards).sum(-1)
+    q, states = expected + DISCOUNT * matrices @ exact, np.arange(mdp.num_states)
+    for planner in tabular.PLANNERS.values():
+        solution = planner(mdp)
+        assert solution.converged
+        np.testing.assert_allclose(solution.values, exact[states], atol=1e-3)
+        np.testing.assert_allclose(q[np.asarray(solution.policy), states], exact[states], atol=1e-3)
+
+
+def test_the_span_rule_stops_sooner_at_the_same_values():
+    mdp = CASES["dense"]()[0]
+    plain, span = tabular.value_iteration(mdp), tabular.value_iteration(mdp, span=True)
+    assert span.iterations < plain.iterations / 2
+    np.testing.assert_allclose(span.values, plain.values, atol=1e-3)
+    # Where every value changes alike, the tail depends on whether episodes end.
+    coin = mdp._replace(rewards=mdp.rewards * 0 + 1)
+    np.testing.assert_allclose(tabular.value_iteration(coin, span=True).values, 10, atol=1e-3)
+    ending = coin._replace(ends=np.ones_like(mdp.ends))
+    np.testing.assert_allclose(tabular.value_iteration(ending, span=True).values, 1, atol=1e-5)
+
+
+def test_large_values_converge_and_endless_ones_say_that_they_do_not():
+    mdp = CASES["dense"]()[0]
+    assert tabular.value_iteration(mdp._replace(rewards=mdp.rewards * 1e6)).converged
+    endless = mdp._replace(rewards=abs(mdp.rewards), discount=np.float64(1))
+    assert not tabular.value_iteration(endless, max_iterations=500).converged
+
+
+def test_terminal_states_are_worth_nothing_and_a_policy_is_scored_exactly():
+    # Action 0 waits for a reward of 0.05; action 1 takes 1 and ends the episode.
+    matrices = [[[1, 0], [0, 1]], [[0, 1], [0, 1]]]
+    mdp = tabular.from_matrices(matrices, [[0.05, 1], [7, 7]], 0.9, terminal=[False, True])
+    waiting, taking = (tabular.score_policy(mdp, np.array([a, 0])) for a in (0, 1))
+    assert (waiting.value, bool(waiting.optimal)) == (pytest.approx(0.5, abs=1e-4), False)
+    assert (taking.value, bool(taking.optimal)) == (pytest.approx(1), True)
+    q = tabular.action_values(mdp, np.array([1.0, 0.0]))
+    np.testing.assert_allclose(q, [[0.95, 1], [0, 0]], atol=1e-6)
+
+
+def test_a_stack_of_mdps_is_solved_under_vmap():
+    mdps = [random_mdp(20, 3, 8, seed=seed)[0] for seed in range(3)]
+    together = jax.vmap(tabular.value_iteration)(jax.tree.map(lambda *x: np.stack(x), *mdps))
+    for mdp, values in zip(mdps, np.asarray(together.values), strict=True):
+        np.testing.assert_allclose(values, tabular.value_iteration(mdp).values, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"transitions": [[[0.5, 0.4], [0, 1]]]}, r"sum to 1, got 0.9 at \(0, 0\)"),
+        ({"transitions": [[[1.5, -0.5], [0, 1]]]}, "must be probabilities"),
+        ({"transitions": [[[np.nan, 1], [0, 1]]]}, "must be probabilities"),
+        ({"transitions": np.eye(2)}, "square matrices"),
+        ({"transitions": sparse.eye(2)}, "for each action"),
+        ({"rewards": [1, 2, 3]}, "rewards must have shape"),
+        ({"rewards": [1, np.inf]}, "finite"),
+        ({"discount": 1.1}, "discount"),
+        ({"start": [1]}, "start"),
+        ({"terminal": [1]}, "booleans"),
+    ],
+)
+def test_bad_tables_are_refused(change, message):
+    with pytest.raises(ValueError, match=message):
+        tabular.from_matrices(
+            **{"transitions": [np.eye(2)], "rewards": [0, 1], "discount": 0.5} | change
+        )
+
+
+def test_what_cannot_become_tables_is_refused():
+    with pytest.raises(ValueError, match="does not publish"):
+        tabular.from_gymnasium(gymnasium.make("CartPole-v1"), 0.9)
+    one_full_row = sparse.vstack([np.full((1, 20_000), 1 / 20_000), sparse.eye(19_999, 20_000)])
+    with pytest.raises(ValueError, match="longest row of 20,000"):
+        tabular.from_matrices([one_full_row], np.zeros(20_000), 0.9)
