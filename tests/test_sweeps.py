@@ -63,7 +63,7 @@ def test_a_deep_run_is_the_one_that_train_gives_and_divergence_ranks_last(compil
     config = TINY_DQN.replace(schedule="linear")
     agent, space = ja.dqn(env, config), {"learning_rate": [1e38, 1e-9, 0.05]}
     result = ja.sweep(lambda *_: agent, env, space, seeds=2, config=config, steps=500)
-    assert compiles.count("jit(chunks)") == 1 and len(compiles) < 12
+    assert compiles.count("jit(chunks)") == 1 and max(map(compiles.count, compiles)) < 3
     summary = result.summary()
     assert [row["learning_rate"] for row in summary] == [0.05, 1e-9, 1e38]
     assert [row["diverged"] for row in summary] == [0, 0, 1]

@@ -14,10 +14,16 @@ MAX_SEEDS = 1_000_000
 BLOCKS_PER_CORE = 8  # so that runs of unequal length even out, and Ctrl-C is prompt
 
 
-def plan(runs: int, most: int) -> int:
+def on_one_cpu() -> bool:
+    """Whether threads spread the blocks, as opposed to one block spanning the devices."""
+    return parallel.block_size(2) == 1
+
+
+def plan(runs: int, most: int, per_core: int = BLOCKS_PER_CORE) -> int:
     """A block size of at most `most` that shares `runs` evenly among the cores or devices."""
-    if parallel.block_size(runs) < runs:
-        return max(1, min(most, math.ceil(runs / (BLOCKS_PER_CORE * parallel.cores()))))
+    if on_one_cpu():
+        cores = parallel.cores()
+        return math.ceil(runs / (cores * max(per_core, math.ceil(runs / (cores * most)))))
     size, devices = math.ceil(runs / math.ceil(runs / most)), jax.local_device_count()
     return size if most < devices else min(math.ceil(size / devices), most // devices) * devices
 

@@ -1,6 +1,7 @@
 """Sweeps of Q-learning and SARSA. Each run's greedy policy is scored exactly, on the model."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -10,6 +11,7 @@ import numpy as np
 from jax import Array
 from tqdm.auto import tqdm
 
+from jaxrl_algorithms import parallel
 from jaxrl_algorithms.tabular import (
     LEARNERS,
     FiniteMDP,
@@ -17,6 +19,7 @@ from jaxrl_algorithms.tabular import (
     from_gymnasium,
     score_policy,
 )
+from jaxrl_algorithms.tabular.learning import BATCH, faster_together
 from jaxrl_assist.environments import DRINKING
 from jaxrl_assist.sweeps import blocks
 from jaxrl_assist.sweeps.space import Columns, by_shape
@@ -57,16 +60,21 @@ def run_all(
     discount = runs.get("discount", np.full(len(runs["seed"]), mdp.discount)).astype(np.float32)
     if not ((discount >= 0) & (discount <= 1)).all():
         raise ValueError("discount must be from 0 to 1")
-    compiled, tables = blocks.over_runs(_run, LEARNERS[name]), jax.device_put(mdp)
-    parts = []
+    endless = mdp.ends is None or not np.any(mdp.ends)
+    tables, parts = jax.device_put(mdp._replace(ends=None) if endless else mdp), []
     for shaped, indices, configs in by_shape(config, runs):
-        # An accelerator holds a whole block's tables and curves at once, and copies of them.
-        need = 16 * (mdp.probabilities.size + shaped.episodes)
-        size = blocks.plan(len(indices), int(np.clip(memory // need, 1, MAX_BLOCK)))
-        rows = runs["seed"][indices], configs, discount[indices]
-        scores = blocks.in_blocks(
-            lambda block: compiled(tables, block), rows, size, done=bar.update
+        # A batch holds all its runs' tables, curves and noise at once, and copies of them.
+        need = 16 * (mdp.probabilities.size + shaped.episodes + shaped.episode_length)
+        most = int(np.clip(memory // (need * parallel.cores()), 1, MAX_BLOCK))
+        # Runs that may stop early would wait for each other in a batch.
+        batch = blocks.plan(len(indices), min(most, 2 * BATCH), per_core=1)
+        together = (
+            blocks.on_one_cpu() and faster_together(tables, batch) and not configs.threshold.any()
         )
+        size = batch if together else blocks.plan(len(indices), most)
+        compiled = blocks.over_runs(_run, LEARNERS[name], lockstep=together)
+        rows = runs["seed"][indices], configs, discount[indices]
+        scores = blocks.in_blocks(partial(compiled, tables), rows, size, done=bar.update)
         parts.append((indices, scores))
     return blocks.in_order(parts)
 

@@ -7,6 +7,7 @@ import pytest
 
 from jaxrl_algorithms import tabular
 from jaxrl_algorithms.tabular import TabularConfig
+from jaxrl_algorithms.tabular.learning import BATCH, faster_together
 from jaxrl_algorithms.tabular.sampling import sampler
 
 KEY = jax.random.key(0)
@@ -40,6 +41,17 @@ def test_the_rule_stops_after_enough_quiet_episodes_in_a_row(mdp):
     quiet = np.convolve(variation[:episodes] < 0.1, np.ones(3), "valid") == 3
     assert learned.converged and quiet[-1] and not quiet[:-1].any()
     assert np.isnan(variation[episodes:]).all() and np.isnan(np.asarray(learned.returns)[-1])
+
+
+def test_runs_in_one_batch_learn_what_they_would_alone(mdp):
+    endless, keys = mdp._replace(ends=None), jax.random.split(KEY, BATCH)
+    config = STEADY.replace(episodes=40, learning_rate_decay=2.0, threshold=0.1)
+    assert faster_together(endless, BATCH)
+    batch = jax.device_get(jax.vmap(lambda key: tabular.sarsa(endless, key, config))(keys))
+    assert batch.episodes.min() < batch.episodes.max()
+    for run in (batch.episodes.argmin(), batch.episodes.argmax()):
+        for alone, beside in zip(tabular.sarsa(endless, keys[run], config), batch, strict=True):
+            np.testing.assert_allclose(alone, beside[run], atol=1e-4)
 
 
 def test_a_truncated_episode_bootstraps_and_counts_its_steps():

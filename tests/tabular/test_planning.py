@@ -65,7 +65,7 @@ def test_the_span_rule_stops_sooner_at_the_same_values():
     # Where every value changes alike, the tail depends on whether episodes end.
     coin = mdp._replace(rewards=mdp.rewards * 0 + 1)
     np.testing.assert_allclose(tabular.value_iteration(coin, span=True).values, 10, atol=1e-3)
-    ending = coin._replace(ends=np.ones_like(mdp.ends))
+    ending = coin._replace(ends=np.ones((20, 3, 1), bool))
     np.testing.assert_allclose(tabular.value_iteration(ending, span=True).values, 1, atol=1e-5)
 
 

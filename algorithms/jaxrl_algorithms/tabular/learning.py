@@ -6,18 +6,22 @@ works on scalars only, and carries as few as it can.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
-from jax.custom_batching import sequential_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jaxrl_algorithms.config import Config, setting
 from jaxrl_algorithms.keys import fast_key
 from jaxrl_algorithms.tabular.mdp import FiniteMDP
 from jaxrl_algorithms.tabular.sampling import Sampler, cutoff, entry, sampler
+
+BATCH = 256  # the fewest runs that a CPU steps together
+ENDED = 2**30
 
 
 class TabularConfig(struct.PyTreeNode, kw_only=True):
@@ -76,41 +80,65 @@ class _Walk(NamedTuple):
     variation: Array
 
 
-ENDED = 2**30
+def faster_together(mdp: FiniteMDP, runs: int) -> bool:
+    """Whether a CPU gains by stepping `runs` in one batch, rather than taking them in turn.
+
+    It takes many to pay for the dispatch, tables that stay in cache, and episodes of one length.
+    """
+    return runs >= BATCH and mdp.ends is None and mdp.num_states * mdp.num_actions <= 512
 
 
 @functools.partial(jax.jit, static_argnames="on_policy")
 def _learn(mdp: FiniteMDP, key: Array, config: TabularConfig, on_policy: bool) -> Learned:
     shape = (mdp.num_states, mdp.num_actions)
 
-    def run(tables: Sampler, discount: Array, config: TabularConfig, key: Array) -> Any:
+    def run(
+        any_run: Callable[[Array], Array],
+        tables: Sampler,
+        discount: Array,
+        config: TabularConfig,
+        key: Array,
+    ) -> Any:
         def episode(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            q, number, steps, quiet, returns, variation = carry
+            number, q, quiet, episodes, steps, returns, variation = carry
+            going = quiet < config.patience  # a run that has stopped idles beside the others
             own_key = jax.random.fold_in(key, number)
             noise = jax.random.bits(own_key, (2 * config.episode_length + 2,), jnp.uint32)
-            walk = _episode(tables, discount, config, on_policy, q, noise, number)
+            learning = config.replace(learning_rate=going * config.learning_rate)
+            walk = _episode(tables, discount, learning, on_policy, q, noise, number)
             return (
-                _write(walk.q, *walk.pending),
                 number + 1,
-                steps + walk.time % ENDED // 2,
+                _write(walk.q, *walk.pending),
                 jnp.where(walk.variation < config.threshold, quiet + 1, 0),
-                _write(returns, number, walk.total),
-                _write(variation, number, walk.variation),
+                episodes + going,
+                steps + going * (walk.time % ENDED // 2),
+                _write(returns, number, jnp.where(going, walk.total, jnp.nan)),
+                _write(variation, number, jnp.where(going, walk.variation, jnp.nan)),
             )
 
         q = jnp.full(shape, config.initial_value, float).ravel()
-        zero, blank = jnp.uint32(0), jnp.full(config.episodes, jnp.nan, float)
+        zero, blank = jnp.int32(0), jnp.full(config.episodes, jnp.nan, float)
         return jax.lax.while_loop(
-            lambda carry: (carry[1] < config.episodes) & (carry[3] < config.patience),
+            lambda carry: (carry[0] < config.episodes) & any_run(carry[2] < config.patience),
             episode,
-            (q, zero, jnp.zeros(()), zero, blank, blank),
-        )
+            (jnp.uint32(0), q, zero, zero, jnp.zeros(()), blank, blank),
+        )[1:]
 
-    # Batched, the loop would no longer be scalar: a CPU is faster taking the runs in turn.
-    runner = sequential_vmap(run) if jax.default_backend() == "cpu" else run
-    q, episodes, steps, quiet, *curves = runner(sampler(mdp), mdp.discount, config, fast_key(key))
+    alone = functools.partial(run, lambda going: going)
+    together = functools.partial(run, lambda going: jax.lax.pmax(jnp.int32(going), "runs") > 0)
+    learn = custom_vmap(alone)
+
+    @learn.def_vmap
+    def learn_many(runs: int, batched: list[Any], *args: Any) -> Any:
+        in_turn = jax.default_backend() == "cpu" and not faster_together(mdp, runs)
+        axes = tuple(jax.tree.map(lambda has_axis: 0 if has_axis else None, batched))
+        each = sequential_vmap(alone) if in_turn else together
+        result = jax.vmap(each, axes, axis_name="runs")(*args)
+        return result, jax.tree.map(lambda _: True, result)
+
+    q, quiet, episodes, steps, *curves = learn(sampler(mdp), mdp.discount, config, fast_key(key))
     q = q.reshape(shape)
-    return Learned(q, q.argmax(-1), jnp.int32(episodes), steps, quiet >= config.patience, *curves)
+    return Learned(q, q.argmax(-1), episodes, steps, quiet >= config.patience, *curves)
 
 
 def _episode(

@@ -21,7 +21,7 @@ class FiniteMDP(NamedTuple):
     successors: Any  # (S, A, K) integers, or None for a dense MDP, where outcome k is state k
     probabilities: Any  # (S, A, K)
     rewards: Any  # (S, A, K)
-    ends: Any  # (S, A, K) booleans: this outcome ends the episode
+    ends: Any  # (S, A, K) booleans: this outcome ends the episode; or None if none does
     start: Any  # (S,) the distribution of an episode's first state
     discount: Any  # ()
 
@@ -74,13 +74,13 @@ def from_matrices(
             f"({actions}, {states}, {states}), got {table.shape}"
         )
 
-    ends = np.zeros((states, actions, 1), bool)
+    ends = None
     if terminal is not None:
         terminal = np.asarray(terminal)
         if terminal.shape != (states,) or terminal.dtype != bool or terminal.all():
             raise ValueError(f"terminal must be {states} booleans, not all of them true")
         entered = terminal if successors is None else terminal[successors]
-        ends = ends | entered | terminal[:, None, None]
+        ends = np.broadcast_to(entered | terminal[:, None, None], probabilities.shape)
         table = np.where(terminal[:, None, None], 0.0, table)
     if start is None:
         live = np.ones(states) if terminal is None else ~terminal

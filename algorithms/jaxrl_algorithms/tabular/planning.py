@@ -93,7 +93,9 @@ def _backup(mdp: FiniteMDP) -> Callable[[Array], list[Array]]:
         rewards = mdp.rewards[..., 0]
     else:
         rewards = (mdp.probabilities * mdp.rewards).sum(axis=-1)
-    weights = jnp.where(mdp.ends, 0.0, mdp.discount * mdp.probabilities)
+    weights = mdp.discount * mdp.probabilities
+    if mdp.ends is not None:
+        weights = jnp.where(mdp.ends, 0.0, weights)
 
     def look_up(values: Array, states: Array) -> Array:
         return values.at[states].get(mode="promise_in_bounds", wrap_negative_indices=False)
@@ -152,7 +154,7 @@ def _fixed_point(
 ) -> tuple[Array, Array, Array]:
     """Apply `sweep` until the values settle. Returns them, the sweeps and whether they did."""
     # The end of an episode is one more state, whose value never changes.
-    has_end = mdp.ends.any() | (mdp.discount >= 1)
+    has_end = (mdp.ends is not None and mdp.ends.any()) | (mdp.discount >= 1)
 
     def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         old, sweeps, _, _ = carry

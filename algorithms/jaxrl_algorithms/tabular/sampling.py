@@ -20,7 +20,7 @@ class Sampler(struct.PyTreeNode):
     cutoffs: Array  # (S x A x K,), as are the next three
     successors: Array
     rewards: Array
-    ends: Array
+    ends: Array | None
     outcomes: int = struct.field(pytree_node=False)
 
     def first_state(self, bits: Array) -> Array:
@@ -30,7 +30,8 @@ class Sampler(struct.PyTreeNode):
         """The successor, the reward and whether the episode ends."""
         row = pair * self.outcomes
         index = row + _search(self.cutoffs, row, self.outcomes, bits)
-        return entry(self.successors, index), entry(self.rewards, index), entry(self.ends, index)
+        ended = jnp.array(False) if self.ends is None else entry(self.ends, index)
+        return entry(self.successors, index), entry(self.rewards, index), ended
 
 
 @jax.jit
@@ -38,7 +39,7 @@ def sampler(mdp: FiniteMDP) -> Sampler:
     shape = mdp.probabilities.shape
     successors = jnp.arange(shape[-1]) if mdp.successors is None else mdp.successors
     tables = jnp.uint32(successors), jnp.asarray(mdp.rewards, float), mdp.ends
-    flat = (jnp.broadcast_to(table, shape).ravel() for table in tables)
+    flat = jax.tree.map(lambda table: jnp.broadcast_to(table, shape).ravel(), tables)
     return Sampler(_cutoffs(mdp.start), _cutoffs(mdp.probabilities), *flat, outcomes=shape[-1])
 
 
