@@ -2,13 +2,16 @@
 
 from jaxrl_algorithms import tabular
 from jaxrl_algorithms.agent import Agent
+from jaxrl_algorithms.ddpg import DDPGConfig, ddpg
 from jaxrl_algorithms.dqn import DQNConfig, dqn
 from jaxrl_algorithms.env import Box, Discrete, Env, Step
 from jaxrl_algorithms.policy import Policy
 from jaxrl_algorithms.ppg import PPGConfig, ppg
 from jaxrl_algorithms.ppo import PPOConfig, ppo
 from jaxrl_algorithms.recurrent_ppo import RecurrentPPOConfig, recurrent_ppo
+from jaxrl_algorithms.sac import SACConfig, sac
 from jaxrl_algorithms.task import Batched, Task
+from jaxrl_algorithms.td3 import TD3Config, td3
 from jaxrl_assist.environments import make
 from jaxrl_assist.evaluation import Evaluation, evaluate
 from jaxrl_assist.export.stored import export_policy, load_policy
@@ -25,6 +28,7 @@ __all__ = [
     "Agent",
     "Batched",
     "Box",
+    "DDPGConfig",
     "DQNConfig",
     "Discrete",
     "Env",
@@ -35,10 +39,13 @@ __all__ = [
     "Range",
     "RecurrentPPOConfig",
     "Run",
+    "SACConfig",
     "SimulatorError",
     "Step",
     "Sweep",
+    "TD3Config",
     "Task",
+    "ddpg",
     "dqn",
     "evaluate",
     "export_policy",
@@ -50,7 +57,9 @@ __all__ = [
     "preset",
     "recurrent_ppo",
     "render",
+    "sac",
     "sweep",
     "tabular",
+    "td3",
     "train",
 ]

@@ -1,6 +1,5 @@
 """Deep Q-learning (Mnih et al. 2015), with double Q-learning (van Hasselt et al. 2016)."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -13,15 +12,8 @@ from jaxrl_algorithms.agent import Metrics
 from jaxrl_algorithms.config import setting
 from jaxrl_algorithms.env import Discrete, Env, Obs
 from jaxrl_algorithms.networks import example_features
-from jaxrl_algorithms.off_policy import (
-    OffPolicyAgent,
-    OffPolicyConfig,
-    OffPolicyState,
-    Rule,
-    off_policy,
-    random_actions,
-)
-from jaxrl_algorithms.optimise import Learner, Optimizer, adam, descend
+from jaxrl_algorithms.off_policy import OffPolicyAgent, OffPolicyConfig, Rule, off_policy
+from jaxrl_algorithms.optimise import Learner, Optimizer, descend
 from jaxrl_algorithms.q_networks import network
 from jaxrl_algorithms.replay import Batch
 
@@ -48,7 +40,7 @@ def dqn(
     config: DQNConfig | None = None,
     *,
     critic: nn.Module | None = None,
-    optimizer: Optimizer = adam,
+    optimizer: Optimizer = optax.adam,
 ) -> OffPolicyAgent:
     """DQN, for discrete actions.
 
@@ -57,28 +49,22 @@ def dqn(
         optimizer: a function of the learning rate.
     """
     base, space, action_space = config or DQNConfig(), env.observation_space, env.action_space
+    base.check()
     if not isinstance(action_space, Discrete):
         raise ValueError("dqn needs discrete actions: for continuous ones use ddpg, td3 or sac")
     q_network = network(base, critic, action_space.n)
-    values_of: Callable[..., Any] = q_network.apply
+    values_of = q_network.in_update
 
     def init(config: DQNConfig, descent: optax.GradientTransformation, key: Array) -> QNetworks:
         params = q_network.init(key, example_features(space))
         return QNetworks(Learner(params, descent.init(params)), jax.tree.map(jnp.copy, params))
 
     def greedy(params: Any, features: Obs) -> Array:
-        return values_of(params, features).argmax(-1)
+        return q_network.apply(params, features).argmax(-1)
 
-    def explore(
-        state: OffPolicyState, key: Array, steps: Array, features: Obs, noise: None
-    ) -> tuple[Array, None]:
-        config, (coin_key, action_key) = state.config, jax.random.split(key)
+    def epsilon(config: DQNConfig, steps: Array) -> Array:
         left = jnp.maximum(1 - steps / jnp.maximum(config.epsilon_steps, 1), 0)
-        epsilon = config.epsilon_end + left * (config.epsilon_start - config.epsilon_end)
-        best = greedy(state.networks.online.params, features)
-        exploring = jax.random.uniform(coin_key, best.shape) < epsilon
-        random = random_actions(action_key, action_space, best.shape)
-        return jnp.where(exploring, random, best), noise
+        return config.epsilon_end + left * (config.epsilon_start - config.epsilon_end)
 
     def pick(values: Array, action: Array) -> Array:
         return (values * jax.nn.one_hot(action, action_space.n)).sum(-1)
@@ -87,14 +73,13 @@ def dqn(
         config: DQNConfig,
         descent: optax.GradientTransformation,
         networks: QNetworks,
+        batch: Batch,
         key: Array,
         updates: Array,
-        draw: Callable[[Array], Batch],
     ) -> tuple[QNetworks, Metrics]:
-        batch = draw(key)
         ahead = values_of(networks.target, batch.next_obs)
         if base.double:
-            ahead = pick(ahead, greedy(networks.online.params, batch.next_obs))
+            ahead = pick(ahead, values_of(networks.online.params, batch.next_obs).argmax(-1))
         else:
             ahead = ahead.max(-1)
         target = batch.reward + batch.discount * ahead
@@ -105,9 +90,13 @@ def dqn(
             return error, {"loss": error, "value": value.mean()}
 
         online, metrics = descend(loss, descent, networks.online, batch)
-        tau = jnp.where((updates + 1) % base.target_period == 0, config.tau, 0.0)
-        moved = optax.incremental_update(online.params, networks.target, tau)
+        moved = jax.lax.cond(
+            (updates + 1) % base.target_period == 0,
+            lambda target: optax.incremental_update(online.params, target, config.tau),
+            lambda target: target,
+            networks.target,
+        )
         return QNetworks(online, moved), metrics
 
-    rule = Rule(init, explore, learn, ("loss", "value"), lambda n: n.online.params, greedy)
+    rule = Rule(init, learn, ("loss", "value"), lambda n: n.online.params, greedy, epsilon=epsilon)
     return off_policy("dqn", env, base, rule, optimizer)

@@ -14,9 +14,11 @@ from jaxrl_algorithms import collect, normalise, replay
 from jaxrl_algorithms.agent import Agent, Metrics, steps_taken
 from jaxrl_algorithms.config import Config, setting
 from jaxrl_algorithms.env import ActionSpace, Discrete, Env, Obs, Step
+from jaxrl_algorithms.keys import fast_key, tick
 from jaxrl_algorithms.networks import ACTIVATIONS
 from jaxrl_algorithms.optimise import Optimizer
 from jaxrl_algorithms.policy import Behaviour, Policy
+from jaxrl_algorithms.q_networks import PRECISIONS
 from jaxrl_algorithms.task import where_rows
 
 
@@ -33,11 +35,16 @@ class OffPolicyConfig(Config, kw_only=True):
     hidden: tuple[int, ...] = setting((256, 256), "widths of the default networks' layers", low=1)
     activation: str = setting("relu", "of the default networks", choices=tuple(ACTIVATIONS))
     layer_norm: bool = setting(False, "normalise each hidden layer of the default networks")
+    precision: str = setting(
+        "auto",
+        "of products between hidden layers in an update; auto takes bfloat16 where it is faster",
+        choices=PRECISIONS,
+    )
     normalise_observations: bool = setting(False, "by their running mean and spread")
 
 
 class OffPolicyState(NamedTuple):
-    key: Array  # uint32 (2,)
+    key: Array
     config: Any
     iteration: Array
     extra_steps: Array  # observed since the last whole iteration
@@ -55,21 +62,24 @@ class Rule(NamedTuple):
 
     Attributes:
         init: (config, optimiser, key) to networks.
-        explore: (state, key, steps so far, features, noise) to (action, noise).
-        learn: (config, optimiser, networks, key, updates so far, draw) to (networks, metrics),
-            where `draw(key)` gives a `replay.Batch`.
+        learn: (config, optimiser, networks, batch, key, updates so far) to (networks, metrics).
         metrics: the names of those metrics.
         policy_params: networks to the parameters that `greedy` takes.
         greedy: (params, features) to the deterministic action.
+        explore: (state, key, features, noise) to (action, noise); None acts greedily.
+        epsilon: (config, steps so far) to the chance of a uniformly random action instead.
+        batches: how many times `batch_size` rows `learn` takes.
         initial_noise: one environment's exploration memory at the start of an episode.
     """
 
     init: Callable[..., Any]
-    explore: Callable[..., tuple[Array, Any]]
     learn: Callable[..., tuple[Any, Metrics]]
     metrics: tuple[str, ...]
     policy_params: Callable[[Any], Any]
     greedy: Callable[[Any, Obs], Array]
+    explore: Callable[..., tuple[Array, Any]] | None = None
+    epsilon: Callable[[Any, Array], Array] | None = None
+    batches: int = 1
     initial_noise: Any = None
 
 
@@ -98,8 +108,7 @@ class OffPolicyAgent(Agent):
 def off_policy(
     name: str, env: Env, base: OffPolicyConfig, rule: Rule, optimizer: Optimizer
 ) -> OffPolicyAgent:
-    """Bind `rule` to `env`."""
-    base.check()
+    """Bind `rule` to `env`. `base` has been checked."""
     replay.check_capacity(env, base.buffer_size, base.n_steps)
     space, action_space, shapes = env.observation_space, env.action_space, replay.layout(env)
     per_iteration = env.num_envs * base.rollout_steps
@@ -115,8 +124,7 @@ def off_policy(
 
     def init(key: Array, run: ArrayLike = 0, config: Any = None) -> OffPolicyState:
         config = base.with_floats_of(config)
-        seeds = jax.random.bits(key, (2, 2), jnp.uint32)
-        key, network_key = _split(seeds[0])
+        key, network_key, env_key = jax.random.split(fast_key(key), 3)
         return OffPolicyState(
             key=key,
             config=config,
@@ -128,20 +136,26 @@ def off_policy(
             normaliser=normalise.new_normaliser(space, base.normalise_observations),
             noise=fresh_noise(),
             replay=replay.empty(shapes, env.num_envs, base.buffer_size, base.n_steps),
-            collector=collect.start(env, jax.random.wrap_key_data(seeds[1]), run),
+            collector=collect.start(env, env_key, run),
         )
 
     def act(state: OffPolicyState, env_ids: Array, obs: Obs) -> tuple[OffPolicyState, Array, Array]:
-        key, explore_key, random_key = _split(state.key, 2)
+        key, (explore_key, coin_key), (random_key, _) = tick(state.key, 2)
         steps, features = steps_of(state), normalise.encode(space, state.normaliser, obs)
         noise = jax.tree.map(lambda x: x[env_ids], state.noise)
-        choice, noise = rule.explore(state, explore_key, steps, features, noise)
-        random = random_actions(random_key, action_space, choice.shape)
-        choice = jnp.where(steps < base.learning_starts, random, choice)
+        if rule.explore:
+            choice, noise = rule.explore(state, explore_key, features, noise)
+        else:
+            choice = rule.greedy(rule.policy_params(state.networks), features)
+        at_random = steps < base.learning_starts
+        if rule.epsilon:
+            coin = jax.random.uniform(coin_key, env_ids.shape)
+            at_random |= coin < rule.epsilon(state.config, steps)
+        choice = where_rows(at_random, _uniform(random_key, action_space, choice.shape), choice)
         state = state._replace(key=key, noise=_put(state.noise, env_ids, noise))
         return state, normalise.to_bounds(action_space, choice), choice
 
-    def observe(
+    def store(
         state: OffPolicyState, env_ids: Array, obs: Obs, choice: Array, step: Step
     ) -> OffPolicyState:
         config, real = state.config, env_ids < env.num_envs
@@ -149,15 +163,22 @@ def off_policy(
         noise = jax.tree.map(lambda x: x[env_ids], state.noise)
         noise = where_rows(step.restarted, rule.initial_noise, noise)
         earning = jnp.where(steps_of(state) < base.learning_starts, 0, step.valid.sum())
-        whole, extra = jnp.divmod(state.extra_steps + real.sum(dtype=jnp.uint32), per_iteration)
         return state._replace(
-            iteration=state.iteration + whole,
-            extra_steps=extra,
+            extra_steps=state.extra_steps + real.sum(dtype=jnp.uint32),
             updates_due=state.updates_due + config.updates_per_step * earning,
             normaliser=normalise.update_normaliser(state.normaliser, obs, step.valid),
             noise=_put(state.noise, env_ids, noise),
             replay=replay.add(state.replay, env_ids, obs, choice, step, config.gamma),
         )
+
+    def carry_over(state: OffPolicyState) -> OffPolicyState:
+        whole, extra = jnp.divmod(state.extra_steps, per_iteration)
+        return state._replace(iteration=state.iteration + whole, extra_steps=extra)
+
+    def observe(
+        state: OffPolicyState, env_ids: Array, obs: Obs, choice: Array, step: Step
+    ) -> OffPolicyState:
+        return carry_over(store(state, env_ids, obs, choice, step))
 
     def learn(
         state: OffPolicyState, totals: Metrics, limit: ArrayLike = jnp.inf
@@ -166,17 +187,15 @@ def off_policy(
         count = jnp.floor(jnp.minimum(state.updates_due, limit))
         descent, last = transform(state.config, steps_of(state)), state.updates + jnp.uint32(count)
 
-        def draw(key: Array) -> replay.Batch:
-            batch = replay.sample(state.replay, shapes, key, base.batch_size)
-            return batch._replace(
+        def once(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            updates, key, networks, totals = carry
+            key, (batch_key,), (own_key,) = tick(key, 1)
+            batch = replay.sample(state.replay, shapes, batch_key, rule.batches * base.batch_size)
+            batch = batch._replace(
                 obs=normalise.encode(space, state.normaliser, batch.obs),
                 next_obs=normalise.encode(space, state.normaliser, batch.next_obs),
             )
-
-        def once(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            updates, key, networks, totals = carry
-            key, own_key = _split(key)
-            networks, metrics = rule.learn(state.config, descent, networks, own_key, updates, draw)
+            networks, metrics = rule.learn(state.config, descent, networks, batch, own_key, updates)
             return updates + 1, key, networks, jax.tree.map(jnp.add, totals, metrics)
 
         # Replay stays out of the carry: under `vmap` a loop's carry is copied on every turn.
@@ -202,15 +221,16 @@ def off_policy(
             collector, seen = collect.advance(
                 env, lambda *_: (action, None, None), state.collector, None
             )
-            state = observe(state, everyone, seen.obs, choice, seen.step)
+            state = store(state, everyone, seen.obs, choice, seen.step)
             return learn(state._replace(collector=collector), totals), seen
 
         (after, totals), seen = jax.lax.scan(once, (state, no_totals), length=base.rollout_steps)
-        return after, collect.episode_metrics(seen) | means(totals, after.updates - state.updates)
+        metrics = collect.episode_metrics(seen) | means(totals, after.updates - state.updates)
+        return carry_over(after), metrics
 
     def restart(state: OffPolicyState, run: ArrayLike = 0) -> OffPolicyState:
-        key, env_key = jax.random.split(state.key)
-        collector = collect.start(env, jax.random.wrap_key_data(env_key), run)
+        key, (env_key,), _ = tick(state.key, 1)
+        collector = collect.start(env, env_key, run)
         return state._replace(
             key=key, noise=fresh_noise(), replay=replay.cut(state.replay), collector=collector
         )
@@ -229,20 +249,11 @@ def off_policy(
     )
 
 
-def random_actions(key: Array, space: ActionSpace, shape: tuple[int, ...]) -> Array:
+def _uniform(key: Array, space: ActionSpace, shape: tuple[int, ...]) -> Array:
     """Uniform over the actions: integers, or numbers in [-1, 1] units."""
     if isinstance(space, Discrete):
         return replay.random_below(key, space.n, shape)
     return jax.random.uniform(key, shape, jnp.float32, -1, 1)
-
-
-def _split(key: Array, count: int = 1) -> tuple[Array, ...]:
-    """The state's next key, then `count` keys to draw from.
-
-    On a CPU, Philox fuses into the work around it, where each Threefry call is a loop.
-    """
-    keys = jax.random.split(jax.random.wrap_key_data(key, impl="philox4x32"), count + 1)
-    return jax.random.key_data(keys[0]), *keys[1:]
 
 
 def _put(everyone: Any, env_ids: Array, rows: Any) -> Any:
