@@ -35,7 +35,7 @@ class Counter(gym.Env):
         time.sleep(self.reset_seconds)
         while self.gate and os.path.exists(self.gate):
             time.sleep(0.01)
-        self.label, self.time = (seed or 0) % 1000, 0
+        self.label, self.time = (seed or 0) * 389 % 1000, 0
         self.training = (seed or 0) >= 2**30
         return self.observe(), {}
 

@@ -44,7 +44,7 @@ def test_eval_plays_each_seed_in_the_stored_environment(run, command):
     result = command(f"eval {run} --episodes 3 --workers 0")
     assert len(result["returns"]) == 6
     assert result["mean_return"] == pytest.approx(np.mean(result["returns"]))
-    assert result["mean_return"] > 2.5  # an untrained policy scores 2
+    assert result["mean_return"] > 3.5  # an untrained policy scores 2
     assert (result["mean_length"], result["success_rate"], result["peak_force"]) == (4, 1, 4)
 
 

@@ -172,8 +172,8 @@ def test_it_trains_through_a_bridge_that_loses_a_worker(name, tmp_path):
     assert run.worker_restarts == 1
     assert sum(row["invalid_steps"] for row in rows) == 8
     for seed in range(2):
-        action, _ = run.policy(seed)(np.float32([500, 2]))
-        assert 0.75 < action.item() <= 1
+        action, _ = run.policy(seed)(run.states[seed].collector.obs)
+        assert 0.75 < action.mean() <= 1
 
 
 class Choice(Counter):

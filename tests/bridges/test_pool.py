@@ -177,7 +177,7 @@ def test_a_script_needs_no_main_guard_and_no_file(from_file, tmp_path):
     command = [sys.executable, tmp_path / "script.py" if from_file else "-"]
     env = os.environ | {"PYTHONPATH": os.getcwd()}
     done = subprocess.run(command, input=SCRIPT, text=True, stdout=subprocess.PIPE, env=env)
-    assert done.stdout == "started\n" + "[[3.0, 0.0], [4.0, 0.0]] " * 2 + "False\n"
+    assert done.stdout == "started\n" + "[[167.0, 0.0], [556.0, 0.0]] " * 2 + "False\n"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux kills a worker that holds the GIL")
