@@ -148,6 +148,11 @@ def _compare_scripted(task: str, seeds: Sequence[int]) -> list[dict[str, Any]]:
             "case": task,
             "difference": (shift / np.maximum(starts["reference"].std(0), 1e-2)).max(),
         },
+        {
+            "check": "share of starts within 0.05",
+            "case": task,
+            "fast": (np.abs(starts["fast"] - starts["reference"]).max(1) < 0.05).mean(),
+        },
     ]
 
 
