@@ -1,10 +1,12 @@
 """Generalised advantage estimation (Schulman et al. 2016)."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_algorithms.env import Step
+from jaxrl_algorithms.env import Obs, Step
 
 
 def gae(steps: Step, value: Array, final_value: Array, gamma: float, lam: float) -> Array:
@@ -23,6 +25,25 @@ def gae(steps: Step, value: Array, final_value: Array, gamma: float, lam: float)
         return advantage, advantage
 
     return jax.lax.scan(back, jnp.zeros_like(error[0]), (error, decay), reverse=True)[1]
+
+
+def successor_values(
+    rate: Callable[[Obs], Array], value: Array, final_obs: Obs, truncated: Array
+) -> Array:
+    """The `final_value` of `gae`, in the rows that bootstrap; all shapes are (time, num_envs, ...).
+
+    A successor is mostly the next row's observation, whose `value` is known. `rate` sees only the
+    last time step, and those in which time ran out for an episode.
+    """
+
+    def rate_next(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        unknown, final_value = carry
+        t = unknown.argmax()
+        rated = rate(jax.tree.map(lambda x: x[t], final_obs))
+        return unknown.at[t].set(False), final_value.at[t].set(rated)
+
+    start = truncated.any(axis=1).at[-1].set(True), jnp.roll(value, -1, axis=0)
+    return jax.lax.while_loop(lambda carry: carry[0].any(), rate_next, start)[1]
 
 
 def standardise(advantage: Array, weight: Array) -> Array:

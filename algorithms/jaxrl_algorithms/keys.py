@@ -11,14 +11,16 @@ def fast_key(key: Array) -> Array:
     On a CPU each use of JAX's default generator compiles to a loop of ten kernels. Philox fuses
     with what uses it. Every sampler but `jax.random.poisson` takes such a key.
     """
-    return jax.random.wrap_key_data(jax.random.key_data(key)[..., -2:], impl="philox4x32")
+    # jax 0.10.2 cannot compile Philox for several devices.
+    impl = "philox4x32" if jax.device_count() == 1 else "threefry2x32"
+    return jax.random.wrap_key_data(jax.random.key_data(key)[..., -2:], impl=impl)
 
 
 def tick(key: Array, size: int) -> tuple[Array, Array, Array]:
     """From a `fast_key`, the next key and two arrays of `size` keys, without hashing.
 
-    Philox gives independent streams for any distinct keys, so counting will do (Salmon et al.
-    2011). Only `tick` may use the next key, and only samplers and `split` the others.
+    Both generators give independent streams for distinct keys, so counting will do (Salmon et
+    al. 2011). Only `tick` may use the next key, and only samplers and `split` the others.
     """
     words = jax.random.key_data(key)
     offsets = np.zeros((2, size, 2), np.uint32)

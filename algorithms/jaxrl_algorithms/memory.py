@@ -126,13 +126,14 @@ def _forward(cell: Cell, recall: Array, given: Array, restarted: Array, carry: C
 
 def _backward(cell: Cell, saved: Any, d_outputs: Array) -> Any:
     recall, given, restarted, before, recalled = saved
+    transposed = recall.T  # once, not at each step
 
     def step(d_next: Carry, row: Any) -> tuple[Carry, Any]:
         restarted, d_output, *arguments = row
         d_after = _wipe(restarted, d_next)
         _, pull_back = jax.vjp(cell.update, *arguments)
         d_given, d_recalled, d_before = pull_back((d_after[0] + d_output, *d_after[1:]))
-        return (d_before[0] + d_recalled @ recall.T, *d_before[1:]), (d_given, d_recalled)
+        return (d_before[0] + d_recalled @ transposed, *d_before[1:]), (d_given, d_recalled)
 
     nothing = tuple(jnp.zeros_like(x[0]) for x in before)
     rows = (restarted, d_outputs, given, recalled, before)

@@ -72,13 +72,13 @@ def ppg(
     optimizer: Optimizer = adam,
 ) -> Agent:
     """PPG. The arguments are those of `ppo`."""
-    config = config or PPGConfig()
-    setup = ppo.feedforward(env, config, actor, critic, optimizer)
+    setup = ppo.feedforward(env, on_policy.checked(config, PPGConfig), actor, critic, optimizer)
     check_divides(
-        ("auxiliary_minibatches", config.auxiliary_minibatches),
+        ("auxiliary_minibatches", setup.config.auxiliary_minibatches),
         ("num_envs x rollout_steps", setup.rows),
     )
-    on_policy.check_rows("policy_iterations", config.policy_iterations, setup.rows)
+    on_policy.check_rows("policy_iterations", setup.config.policy_iterations, setup.rows)
+    on_policy.check_rows("value_epochs", setup.config.value_epochs, setup.rows)
     return on_policy.agent("ppg", setup, experience, improve_policy, improve_value, init)
 
 

@@ -10,7 +10,7 @@ import flax.linen as nn
 from jax import Array
 
 from jaxrl_algorithms import on_policy
-from jaxrl_algorithms.advantage import gae, standardise
+from jaxrl_algorithms.advantage import gae, standardise, successor_values
 from jaxrl_algorithms.agent import Agent, Metrics
 from jaxrl_algorithms.config import setting
 from jaxrl_algorithms.env import Env
@@ -49,7 +49,7 @@ def ppo(
         actor, critic: torsos, from encoded observations (batch, ...) to features (batch, width).
         optimizer: a function of the learning rate.
     """
-    setup = feedforward(env, config or PPOConfig(), actor, critic, optimizer)
+    setup = feedforward(env, on_policy.checked(config, PPOConfig), actor, critic, optimizer)
     return on_policy.agent("ppo", setup, experience, improve_policy, improve_value)
 
 
@@ -63,10 +63,9 @@ def lesson_of(
     setup: Setup, state: OnPolicyState, rollout: Rollout, key: Array, epochs: int
 ) -> Lesson:
     """Rate a rollout with a critic that has no memory, and shuffle its steps into minibatches."""
-    value, final_value = (
-        setup.critic.output(state.critic.params, as_rows(x)).reshape(rollout.log_prob.shape)
-        for x in (rollout.features, rollout.final_features)
-    )
+    rate = partial(setup.critic.output, state.critic.params)
+    value = rate(as_rows(rollout.features)).reshape(rollout.log_prob.shape)
+    final_value = successor_values(rate, value, rollout.final_features, rollout.steps.truncated)
     targets = estimate(state.config, rollout, value, final_value)
     order = shuffled(key, setup.rows, epochs, setup.config.minibatches)
     return Lesson(as_rows(rollout.features), as_rows(targets), order)
@@ -116,8 +115,7 @@ def feedforward(
     critic: nn.Module | None,
     optimizer: Optimizer,
 ) -> Setup:
-    """Check `config`, and put heads on the torsos."""
-    config.check()
+    """Put heads on the torsos, which are the default if None."""
     check_divides(
         ("minibatches", config.minibatches),
         ("num_envs x rollout_steps", env.num_envs * config.rollout_steps),

@@ -58,8 +58,7 @@ def recurrent_ppo(
             By default the memory takes the observations themselves.
         optimizer: a function of the learning rate.
     """
-    config = config or RecurrentPPOConfig()
-    config.check()
+    config = on_policy.checked(config, RecurrentPPOConfig)
     length, steps = config.sequence_length, config.rollout_steps
     check_divides(("sequence_length", length), ("rollout_steps", steps))
     check_divides(

@@ -58,21 +58,22 @@ def overlapped(agent: Any, like: State) -> Callable[[State, int], tuple[State, A
     ]
     first, *branches = parallel.run_blocks(lambda f: f().compile(), [traced.lower, *lowerings])
 
-    def finished(function: Callable[..., Any], *args: Any) -> Any:
-        # Calls queue behind each other unless they run on their callers' threads, which they do
-        # only once their arguments are ready.
-        result = function(*args)
-        jax.block_until_ready(result[-1])
-        return result
+    def run(branch: Callable[..., Any], states: State, data: Any) -> tuple[Changes, Any]:
+        changes, metrics = branch(states, data)
+        return changes, jax.tree.map(np.asarray, metrics)
 
     def iterate(states: State, iterations: int) -> tuple[State, Any]:
         states, history = jax.device_put(states, may_alias=False), []
         with ThreadPoolExecutor(len(branches) - 1) as threads:
             for _ in range(iterations):
-                states, data, metrics = finished(first, states)
-                others = [threads.submit(finished, f, states, data) for f in branches[1:]]
-                results = [finished(branches[0], states, data), *(f.result() for f in others)]
-                states, metrics = _join(states, metrics, results)
+                states, data, metrics = first(states)
+                # Calls whose arguments are not ready yet would all start on one thread.
+                jax.block_until_ready(states.iteration)
+                others = [threads.submit(run, branch, states, data) for branch in branches[1:]]
+                mine = branches[0](states, data)
+                metrics = jax.tree.map(np.asarray, metrics)  # while the branches work
+                jax.block_until_ready(mine[1])
+                states, metrics = _join(states, metrics, [mine, *(f.result() for f in others)])
                 history.append(metrics)
         return states, jax.tree.map(lambda *column: np.stack(column, axis=1), *history)
 

@@ -25,9 +25,19 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument(
         "--seconds", type=float, default=3.0, help="of steady training for each contestant (3)"
     )
+    parser.add_argument(
+        "--curves",
+        type=int,
+        metavar="SEEDS",
+        help="instead of timing, compare PPO's learning with each of its speed-ups undone",
+    )
 
 
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
+    if args.curves is not None:
+        from benchmarks.algorithms.curves import compare
+
+        return compare(args.curves, _installed("rejax"))
     if not 0 < args.seconds <= 3600:
         raise ValueError(f"--seconds must be above 0 and at most 3600, got {args.seconds}")
     known = cases()

@@ -1,0 +1,74 @@
+import chex
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+import pytest
+
+from jaxrl_algorithms import parallel, stages
+from jaxrl_algorithms.ppg import PPGConfig, ppg
+from jaxrl_algorithms.ppo import PPOConfig, ppo
+from jaxrl_algorithms.recurrent_ppo import RecurrentPPOConfig, recurrent_ppo
+from jaxrl_algorithms.task import Batched
+from tests.probes import Match
+
+ENV = Batched(Match(discrete=True), 16, time_limit=10)
+
+
+class CueOnly(nn.Module):
+    @nn.compact
+    def __call__(self, features):
+        return nn.Dense(4, name="mine")(features["cue"])
+
+
+def test_overlapped_stages_equal_plain_steps_with_a_custom_torso_and_optimiser():
+    def frozen_biases(rate):
+        labels = lambda params: jax.tree.map(np.ndim, params)  # noqa: E731
+        return optax.partition({1: optax.set_to_zero(), 2: optax.sgd(rate)}, labels)
+
+    config = PPOConfig(
+        epochs=2, hidden=(), learning_rate=0.1, schedule="linear", schedule_steps=8192.0
+    )
+    agent = ppo(ENV, config, actor=CueOnly(), optimizer=frozen_biases)
+    start = parallel.jit(parallel.map_runs(agent.init), once=True)(jax.random.key(0)[None])
+    states, metrics = stages.overlapped(agent, jax.eval_shape(lambda: start))(start, 4)
+
+    state, history = jax.jit(lambda s: jax.tree.map(lambda x: x[0], s))(start), []
+    for _ in range(4):
+        state, last = agent.step(state)
+        history.append(last["episode_return"])
+    np.testing.assert_allclose(metrics["episode_return"], [history], rtol=1e-5)
+    assert history[-1] > history[0] + 0.3
+    learners = jax.tree.map(lambda x: np.asarray(x)[0], (states.actor, states.critic))
+    chex.assert_trees_all_close(learners, (state.actor, state.critic), atol=1e-5)
+    np.testing.assert_array_equal(state.actor.params["params"]["torso"]["mine"]["bias"], 0)
+
+    # The schedule has now run out.
+    chex.assert_trees_all_equal(agent.step(state)[0].actor.params, state.actor.params)
+
+
+def test_stages_overlap_only_when_they_are_long_and_have_cores(monkeypatch):
+    monkeypatch.setattr(parallel, "cores", lambda: 4)
+    monkeypatch.setattr(parallel, "on_one_cpu", lambda: True)
+    assert [stages.can_overlap(ppo(ENV), runs) for runs in (1, 2, 3)] == [True, True, False]
+    assert not stages.can_overlap(ppo(ENV, PPOConfig(rollout_steps=2)), 1)
+
+
+@pytest.mark.parametrize(
+    ("factory", "config", "message"),
+    [
+        (ppo, PPOConfig(minibatches=7), r"minibatches \(7\) must divide .* \(2048\)"),
+        (ppo, PPOConfig(epochs=0), "epochs must be a whole number, at least 1"),
+        (ppo, PPOConfig(gae_lambda=float("nan")), "gae_lambda must be a number"),
+        (ppo, PPOConfig(epochs=10**9), "epochs x num_envs x rollout_steps must be at most"),
+        (ppg, PPOConfig(), "needs a PPGConfig, got a PPOConfig"),
+        (ppg, PPGConfig(auxiliary_minibatches=3), r"auxiliary_minibatches \(3\) must divide"),
+        (ppg, PPGConfig(policy_iterations=10**7), "policy_iterations x num_envs"),
+        (recurrent_ppo, RecurrentPPOConfig(cell="rnn"), "cell must be one of lstm, gru"),
+        (recurrent_ppo, RecurrentPPOConfig(sequence_length=5), r"sequence_length \(5\) must"),
+        (recurrent_ppo, RecurrentPPOConfig(minibatches=512), "/ sequence_length"),
+    ],
+)
+def test_bad_configs_are_refused_by_name(factory, config, message):
+    with pytest.raises(ValueError, match=message):
+        factory(ENV, config)
