@@ -10,6 +10,7 @@ from jaxrl_algorithms.ppg import PPGConfig, ppg
 from jaxrl_algorithms.ppo import PPOConfig, ppo
 from jaxrl_algorithms.recurrent_ppo import RecurrentPPOConfig, recurrent_ppo
 from jaxrl_algorithms.sac import SACConfig, sac
+from jaxrl_algorithms.sharding import Sharded
 from jaxrl_algorithms.task import Batched, Task
 from jaxrl_algorithms.td3 import TD3Config, td3
 from jaxrl_assist.environments import make
@@ -40,6 +41,7 @@ __all__ = [
     "RecurrentPPOConfig",
     "Run",
     "SACConfig",
+    "Sharded",
     "SimulatorError",
     "Step",
     "Sweep",
