@@ -41,11 +41,12 @@ class Evaluation:
         return float(standard_error(self.returns))
 
     def summary(self) -> dict[str, float]:
-        """Means over the episodes, with success and force where the task reports them."""
+        """Means over the episodes, with success, falls and force where the task reports them."""
         columns = {
             "mean_return": self.returns,
             "mean_length": self.lengths,
             "success_rate": self.last.get("success", self.last.get("is_success")),
+            "fall_rate": self.last.get("fall"),
             "mean_force": self.mean.get("force_on_human"),
             "peak_force": self.peak.get("force_on_human"),
         }
@@ -63,7 +64,8 @@ def evaluate(policy: Any, env: Env, episodes: int = 100, seed: int = 0) -> Evalu
     """Play exactly `episodes` whole episodes with deterministic actions and a fresh carry.
 
     Each environment plays a fixed share, so short episodes are not favoured. On a bridge this
-    takes over the simulators of run 0. One agent's policies share one compilation.
+    takes over the simulators of run 0. One agent's policies share one compilation. Returns are
+    sums of `info["unshaped_reward"]` where the environment reports it.
     """
     if not 1 <= episodes <= MAX_EPISODES:
         raise ValueError(f"episodes must be from 1 to {MAX_EPISODES}, got {episodes}")
@@ -134,7 +136,8 @@ def _play(game: _Game, player: Any, tally: _Tally, steps: int) -> _Tally:
         maxima = jax.tree.map(jnp.maximum, tally.running[1], info)
         sums, maxima = where_rows(seen.episode_length == 1, (info, info), (sums, maxima))
         length = seen.episode_length.astype(jnp.float32)
-        row = (seen.episode_return, length, info, {k: x / length for k, x in sums.items()}, maxima)
+        total = sums.get("unshaped_reward", seen.episode_return)
+        row = (total, length, info, {k: x / length for k, x in sums.items()}, maxima)
         slot = jnp.where(seen.finished, tally.played * n + jnp.arange(n), game.episodes)
         scores = jax.tree.map(lambda to, x: to.at[slot].set(x, mode="drop"), tally.scores, row)
         return _Tally(collector, tally.played + seen.finished, (sums, maxima), scores)

@@ -1,9 +1,10 @@
 """Simulators as Gymnasium environments, and worker pools. Importing this imports no JAX."""
 
-from jaxrl_bridges import assistive_gym
+from jaxrl_bridges import assistive_gym, opensim
 from jaxrl_bridges.pool import Pool
 from jaxrl_bridges.worker import SimulatorError
 
 __all__ = ["Pool", "SimulatorError"]
 
 assistive_gym.register()
+opensim.register()

@@ -1,0 +1,118 @@
+"""Draws any model's skeleton and muscles from the side and from the front, with no display."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from jaxrl_bridges.opensim.library import opensim
+from jaxrl_bridges.opensim.readout import xyz
+from jaxrl_bridges.opensim.simulation import STEP_SECONDS, Simulation
+
+WIDTH, HEIGHT, SIDE_WIDTH = 640, 480, 440
+OVERSAMPLING = 2
+PAPER, GROUND, INK, TARGET = (250, 250, 247), (222, 222, 214), (60, 60, 66), (30, 150, 80)
+BONE, FAR_BONE, PROSTHESIS = (70, 70, 78), (160, 160, 168), (230, 150, 20)
+SLACK, TENSE = np.array([110, 150, 225]), np.array([220, 35, 35])
+
+
+class Stroke(NamedTuple):
+    points: list[list[float]]  # in the world; one point is a ball
+    radius: float  # metres
+    colour: tuple[int, ...]
+
+
+def draw(sim: Simulation, target: np.ndarray) -> np.ndarray:
+    """(HEIGHT, WIDTH, 3) uint8. Muscles go from blue to red as they activate."""
+    strokes = _muscles(sim) + _skeleton(sim)
+    walker = "pelvis" in sim.parts["bodies"]
+    if walker:
+        x, _, z = sim.read("body_pos", "pelvis")
+        centre, span = np.array([x, 0.88, z]), 2.1
+    else:
+        centre, span = np.array(_joints(sim)[0][1]) - [0, 0.1, 0], 1.5
+    if walker and target.size == 3:
+        above = centre + np.array([0, 0.88, 0])
+        tip = (above + 0.3 * target).tolist()
+        strokes += [Stroke([above.tolist(), tip], 0.006, TARGET), Stroke([tip], 0.018, TARGET)]
+    picture = Image.new("RGB", (WIDTH, HEIGHT))
+    picture.paste(_view(strokes, centre, span, SIDE_WIDTH, (1, 0, 0), walker))
+    picture.paste(
+        _view(strokes, centre, span, WIDTH - SIDE_WIDTH, (0, 0, -1), walker), (SIDE_WIDTH, 0)
+    )
+    pen = ImageDraw.Draw(picture)
+    pen.line([SIDE_WIDTH, 0, SIDE_WIDTH, HEIGHT], GROUND)
+    pen.text((10, 8), f"side   {sim.moment.steps * STEP_SECONDS:.2f} s", INK, font_size=14)
+    pen.text((SIDE_WIDTH + 10, 8), "front", INK, font_size=14)
+    return np.array(picture)
+
+
+def _view(
+    strokes: list[Stroke], centre: np.ndarray, span: float, width: int, right: Any, floor: bool
+) -> Image.Image:
+    """A parallel projection `span` metres high, with the world's axis `right` to the right."""
+    size = np.array([width, HEIGHT]) * OVERSAMPLING
+    scale, axes = size[1] / span, np.array([right, (0, -1, 0)])
+    picture = Image.new("RGB", tuple(size), PAPER)
+    pen = ImageDraw.Draw(picture)
+    if floor:
+        level, along = size[1] / 2 + scale * centre[1], axes[0] @ centre
+        pen.rectangle([0, level, *size], GROUND)
+        for mark in np.arange(-4, 5) / 2 + round(along):
+            x = size[0] / 2 + scale * (mark - along)
+            pen.line([x, level, x, level + 0.05 * scale], FAR_BONE, OVERSAMPLING)
+    for points, radius, colour in strokes:
+        pixels = [tuple(p) for p in (np.array(points) - centre) @ axes.T * scale + size / 2]
+        pen.line(pixels, colour, round(2 * radius * scale))
+        for pixel in pixels:
+            pen.circle(pixel, radius * scale, colour)
+    return picture.reduce(OVERSAMPLING)
+
+
+def _joints(sim: Simulation) -> list[tuple[str, list[float], str]]:
+    """Each joint's parent body, position and child body."""
+    return [
+        (
+            joint.getParentFrame().findBaseFrame().getName(),
+            xyz(joint.getChildFrame().getPositionInGround(sim.state)),
+            joint.getChildFrame().findBaseFrame().getName(),
+        )
+        for joint in sim.model.getJointSet()
+    ]
+
+
+def _skeleton(sim: Simulation) -> list[Stroke]:
+    """A bone runs from a body's own joint to each joint, marker and contact sphere on it."""
+    joints, state = _joints(sim), sim.state
+    roots = {child: point for _, point, child in joints}
+    ends = [(parent, point, 0.0) for parent, point, _ in joints]
+    for marker in sim.parts["markers"].values():
+        body = marker.getParentFrame().findBaseFrame().getName()
+        ends.append((body, xyz(marker.getLocationInGround(state)), 0.0))
+    for shape in sim.model.getContactGeometrySet():
+        if sphere := opensim().ContactSphere.safeDownCast(shape):
+            frame = sphere.getFrame()
+            point = xyz(frame.findStationLocationInGround(state, sphere.get_location()))
+            ends.append((frame.findBaseFrame().getName(), point, sphere.getRadius()))
+    strokes = []
+    for body, point, radius in sorted(ends, key=lambda end: not end[0].endswith("_l")):
+        if body in roots:
+            colour = PROSTHESIS if "pros" in body else FAR_BONE if body.endswith("_l") else BONE
+            strokes += [
+                Stroke([roots[body], point], 0.012, colour),
+                Stroke([point], radius, colour),
+            ]
+    for body, radius, colour in (("head", 0.09, BONE), ("target", 0.025, TARGET)):
+        if body in roots:
+            strokes.append(Stroke([sim.read("body_pos", body)], radius, colour))
+    return strokes
+
+
+def _muscles(sim: Simulation) -> list[Stroke]:
+    strokes = []
+    for muscle in sim.parts["muscles"].values():
+        path = muscle.getGeometryPath().getPathPointSet()
+        points = [xyz(p.getLocationInGround(sim.state)) for p in path if p.isActive(sim.state)]
+        colour = SLACK + (TENSE - SLACK) * np.clip(muscle.getActivation(sim.state), 0, 1)
+        strokes.append(Stroke(points, 0.004, tuple(colour.astype(int).tolist())))
+    return strokes

@@ -1,0 +1,68 @@
+"""A walker as seen from its own pelvis: the same wherever it stands and whichever way it faces."""
+
+import math
+
+import numpy as np
+
+from jaxrl_bridges.opensim.readout import rotation
+from jaxrl_bridges.opensim.simulation import Simulation
+
+CREEPING = 0.1  # m/s; below this a path has hardly a direction, and its turning rate fades out
+
+
+def relative(sim: Simulation, target: np.ndarray) -> np.ndarray:
+    """Posture, motion, muscles and the target velocity, in axes that follow the heading."""
+    axes = _pelvis_axes(sim)
+    others = [name for name in sim.parts["bodies"] if name != "pelvis"]
+    place, velocity = sim.read("body_pos", "pelvis"), sim.read("body_vel", "pelvis")
+    places = [sim.read("body_pos", name) for name in others] + [sim.read("misc", "mass_center_pos")]
+    speeds = [sim.read("body_vel", name) for name in others] + [sim.read("misc", "mass_center_vel")]
+    vectors = np.vstack(
+        [
+            velocity,
+            sim.read("body_vel_rot", "pelvis"),
+            np.subtract(places, place),
+            np.subtract(speeds, velocity),
+            target.reshape(-1, 3),
+        ]
+    )
+    joints = [
+        value
+        for name, joint in sim.parts["joints"].items()
+        for coordinate in joint
+        if name != "ground_pelvis" and not coordinate.getDefaultLocked()
+        for value in (coordinate.getValue(sim.state), coordinate.getSpeedValue(sim.state))
+    ]
+    muscles = sim.each("muscles", "getActivation") + sim.each("muscles", "getNormalizedFiberLength")
+    return np.concatenate([place[1:2], axes[1], (vectors @ _level(axes)).ravel(), joints, muscles])
+
+
+def features(sim: Simulation) -> np.ndarray:
+    """Each body's acceleration, then the turning rates of the pelvis and of the walker's path."""
+    vx, _, vz = sim.read("misc", "mass_center_vel")
+    ax, _, az = centre = sim.read("misc", "mass_center_acc")
+    accelerations = [sim.read("body_acc", name) for name in sim.parts["bodies"]] + [centre]
+    path = (vz * ax - vx * az) / (vx**2 + vz**2 + CREEPING**2)
+    turning = [sim.read("body_vel_rot", "pelvis")[1], path]
+    return np.append(np.array(accelerations) @ _level(_pelvis_axes(sim)), turning)
+
+
+def leg_pose(sim: Simulation) -> np.ndarray:
+    """(4,) as in a row of a reference gait."""
+    pitch = math.asin(np.clip(_pelvis_axes(sim)[1, 0], -1, 1))
+    thighs = np.array([pitch + sim.read("joint_pos", f"hip_{side}")[0] for side in "lr"])
+    knees = [sim.read("joint_pos", f"knee_{side}")[0] for side in "lr"]
+    return np.append(thighs, thighs + knees)
+
+
+def _pelvis_axes(sim: Simulation) -> np.ndarray:
+    if "pelvis" not in sim.parts["bodies"]:
+        raise ValueError("this option needs 'pelvis' among the model's bodies")
+    return rotation(sim.parts["bodies"]["pelvis"], sim.state)
+
+
+def _level(axes: np.ndarray) -> np.ndarray:
+    """(3, 3) with the columns forward, up and right. The hips' axis stays level in a stoop."""
+    heading = math.atan2(axes[0, 2], axes[2, 2])
+    cos, sin = math.cos(heading), math.sin(heading)
+    return np.array([[cos, 0, sin], [0, 1, 0], [-sin, 0, cos]])
