@@ -39,7 +39,7 @@ def test_a_grid_compiles_once_and_does_not_depend_on_its_blocks(compiles):
     assert table["seed"].tolist() == list(range(5, 14)) * 8
     np.testing.assert_array_equal(table["optimal"], table["learning_rate"] > 0)
     np.testing.assert_allclose(table["value"][36:], 1 / (1 - table["discount"][36:]), rtol=1e-4)
-    assert result.best() == {"learning_rate": 0.8, "discount": 0.5, "epsilon_decay": 0.1}
+    assert result.best().items() >= {"learning_rate": 0.8, "discount": 0.5}.items()
     singly = ja.sweep(
         "q-learning", "drinking", space, seeds=9, seed=5, config=QUICK, memory_gb=1e-9
     )

@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
         out.rmdir()
         raise
     result.save(out)
-    log.info("wrote runs.csv, summary.csv and heat_map.png in %s", out)
+    log.info("the tables and the heat map are in %s", out)
     return result.summary()
 
 

@@ -13,7 +13,8 @@ from jaxrl_assist.stats import half_interval
 if TYPE_CHECKING:
     from jaxrl_assist.drinking.comparison import Comparison
 
-COLOURS = {"q-learning": "C0", "sarsa": "C1", "dqn": "C2"}
+# On the same seeds the two tabular learners' returns can coincide, so one line is dashed.
+STYLES = {"q-learning": ("C0", "-"), "sarsa": ("C1", "--"), "dqn": ("C2", "o-")}
 
 
 def training_figure(comparison: "Comparison", settings: str) -> Figure:
@@ -40,9 +41,9 @@ def training_figure(comparison: "Comparison", settings: str) -> Figure:
 
 
 def _band(axes: Axes, solver: str, x: np.ndarray, *heights: np.ndarray) -> None:
-    low, middle, high = heights
-    axes.plot(x, middle, color=COLOURS[solver], label=solver, marker="o" * (solver == "dqn"))
-    axes.fill_between(x, low, high, color=COLOURS[solver], alpha=0.2, linewidth=0)
+    (low, middle, high), (colour, line) = heights, STYLES[solver]
+    axes.plot(x, middle, line, color=colour, label=solver)
+    axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
 
 
 def replay_figure(rows: Sequence[Mapping[str, Any]], profile: ForceProfile) -> Figure:

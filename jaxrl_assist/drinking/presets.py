@@ -64,7 +64,7 @@ def dqn_preset(model: DrinkingModel, settings: str = "default") -> DeepSettings:
         config=config,
         num_envs=num_envs,
         capacity=MAX_ROUNDS,
-        rounds=5,
+        rounds=4,
         epsilon_decay=0.1,
         threshold=1e-4,
     )
@@ -75,7 +75,7 @@ def dqn_preset(model: DrinkingModel, settings: str = "default") -> DeepSettings:
         rounds=MAX_ROUNDS,
         # With every action as common as another, a small loss means that all of them are learned.
         epsilon_decay=0.0,
-        threshold=3e-4 * ((model.reward - model.penalty) / 2) ** 2,
+        threshold=1e-3 * ((model.reward - model.penalty) / 2) ** 2,
     )
 
 

@@ -38,7 +38,9 @@ class ForceProfile:
 
     def __post_init__(self) -> None:
         for name, value in dataclasses.asdict(self).items():
-            if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= value < math.inf):
+            if isinstance(value, bool) or not (
+                isinstance(value, Real) and 0 <= float(value) < math.inf
+            ):
                 raise ValueError(f"{name} must be a number of newtons, 0 or more, got {value!r}")
             object.__setattr__(self, name, float(value))
         if not 0 < self.hold_from < self.hold_to < self.limit:

@@ -60,7 +60,7 @@ def run_all(
 ) -> Columns:
     """The scores of `runs`, which holds a column `seed` and one for each varied name."""
     # All are built first, so that a bad combination is refused before any training.
-    groups = [(factory(env, shaped), *rest) for shaped, *rest in by_shape(config, runs)]
+    groups = [(factory(env, shaped), ids, floats) for shaped, ids, floats in by_shape(config, runs)]
     return blocks.in_order(
         [
             (indices, _run_group(agent, (runs["seed"][indices], configs), budget, bar))

@@ -31,7 +31,8 @@ class Sweep:
     def summary(self) -> list[dict[str, Any]]:
         """A row a setting, best first: each score's mean over seeds, and the metric's 95% interval.
 
-        A setting ranks below all those where fewer seeds diverged.
+        A setting ranks below all those where fewer seeds diverged. Of two equals, the one that
+        took fewer steps comes first.
         """
         columns = {name: self.table[name][:: self.seeds] for name in self.varied}
         for name in self.table:
@@ -39,8 +40,7 @@ class Sweep:
                 columns[name] = self._means(name)
             if name == self.metric:
                 columns["ci95"] = half_interval(self._by_seed(name))
-        mean = columns[self.metric]
-        order = np.lexsort((-mean, columns.get("diverged", np.zeros_like(mean))))
+        order = self._ranking()
         return _rows({name: column[order] for name, column in columns.items()})
 
     def best(self) -> dict[str, Any]:
@@ -55,7 +55,7 @@ class Sweep:
     ) -> "Figure":
         """The mean of `metric` by two varied names, the first two by default.
 
-        Where several settings share a cell, it shows the greatest.
+        Where several settings share a cell, it shows the one that ranks best.
         """
         from matplotlib.figure import Figure
 
@@ -68,7 +68,9 @@ class Sweep:
                 raise ValueError(f"{name!r} is not one of {', '.join(allowed)}")
         (columns, x_labels), (rows, y_labels) = self._axis(x), self._axis(y)
         cells = np.full((len(y_labels), len(x_labels)), np.nan)
-        np.fmax.at(cells, (rows, columns), self._means(metric))
+        order = self._ranking()
+        filled, first = np.unique((rows * len(x_labels) + columns)[order], return_index=True)
+        cells.flat[filled] = self._means(metric)[order[first]]
 
         size = (max(6, 3 + 0.75 * len(x_labels)), 2.2 + 0.5 * len(y_labels))
         figure = Figure(figsize=size, layout="constrained")
@@ -76,22 +78,31 @@ class Sweep:
         image = axes.imshow(cells, origin="lower", aspect="auto")
         for row, column in np.argwhere(np.isfinite(cells)):
             value = cells[row, column]
-            colour = "black" if image.norm(value) > 0.55 else "white"
-            axes.text(column, row, f"{value:.4g}", ha="center", va="center", color=colour, size=8)
+            colour = "black" if np.asarray(image.norm(value)) > 0.55 else "white"
+            axes.text(column, row, f"{value:.5g}", ha="center", va="center", color=colour, size=8)
         axes.set_xticks(range(len(x_labels)), x_labels, rotation=30, ha="right")
         axes.set_yticks(range(len(y_labels)), y_labels)
-        shared = len(set(zip(rows.tolist(), columns.tolist(), strict=True))) < len(rows)
+        shared = len(filled) < len(rows)
         title = f"{metric}, mean of {self.seeds} seeds" + shared * "\n(each cell's best setting)"
         axes.set(xlabel=x or "", ylabel=y or "", title=title)
         figure.colorbar(image)
         return figure
 
     def save(self, folder: PathLike) -> None:
-        """Write runs.csv, summary.csv and heat_map.png into a new folder."""
+        """Write runs.csv, summary.csv and heat_map.png into a new folder.
+
+        Where a stopping rule ended runs, heat_map_steps.png shows how soon.
+        """
         folder = refuse_existing(folder)
         write_table(folder / "runs.csv", _rows(self.table))
         write_table(folder / "summary.csv", self.summary())
         save_figure(self.heat_map(), folder / "heat_map.png")
+        if np.any(self.table.get("stopped", False)):
+            save_figure(self.heat_map(metric="steps"), folder / "heat_map_steps.png")
+
+    def _ranking(self) -> np.ndarray:
+        failures = [self._means("diverged")] if "diverged" in self.table else []
+        return np.lexsort((self._means("steps"), -self._means(self.metric), *failures))
 
     def _by_seed(self, name: str) -> np.ndarray:
         return self.table[name].reshape(-1, self.seeds).T.astype(float)

@@ -65,8 +65,8 @@ def by_shape(config: Any, runs: Columns) -> Iterator[tuple[Any, np.ndarray, Any]
     floats = [name for name, field in fields.items() if field.metadata["pytree_node"]]
     static = [name for name in runs if name in fields and name not in floats]
     groups: dict[tuple[Any, ...], list[int]] = {}
-    for index, (_, *shape) in enumerate(zip(runs["seed"], *map(runs.get, static), strict=True)):
-        groups.setdefault(tuple(shape), []).append(index)
+    for index in range(len(runs["seed"])):
+        groups.setdefault(tuple(runs[name][index] for name in static), []).append(index)
     if len(groups) > MAX_SHAPES:
         raise ValueError(
             f"each combination of {', '.join(static)} compiles anew: "

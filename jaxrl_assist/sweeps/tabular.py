@@ -25,6 +25,7 @@ from jaxrl_assist.sweeps import blocks
 from jaxrl_assist.sweeps.space import Columns, by_shape
 
 MAX_BLOCK = 4096
+MAX_BLOCK_STEPS = 10**9  # Ctrl-C waits for the blocks under way
 
 
 def problem(env: Any, options: Mapping[str, Any]) -> tuple[FiniteMDP, TabularConfig]:
@@ -65,7 +66,8 @@ def run_all(
     for shaped, indices, configs in by_shape(config, runs):
         # A batch holds all its runs' tables, curves and noise at once, and copies of them.
         need = 16 * (mdp.probabilities.size + shaped.episodes + shaped.episode_length)
-        most = int(np.clip(memory // (need * parallel.cores()), 1, MAX_BLOCK))
+        brief = MAX_BLOCK_STEPS // (shaped.episodes * shaped.episode_length)
+        most = max(1, min(memory // (need * parallel.cores()), brief, MAX_BLOCK))
         # Runs that may stop early would wait for each other in a batch.
         batch = blocks.plan(len(indices), min(most, 2 * BATCH), per_core=1)
         together = (

@@ -51,7 +51,7 @@ def from_matrices(
         terminal: (S,) booleans. Entering such a state ends the episode, and its value is 0.
     """
     matrices: Any = transitions
-    if sparse.issparse(matrices) or not np.iterable(matrices) or len(matrices) == 0:
+    if sparse.issparse(matrices) or not hasattr(matrices, "__len__") or len(matrices) == 0:
         raise ValueError("transitions must hold one (S, S) matrix for each action")
     shapes = {np.shape(matrix) for matrix in matrices}
     actions, states = len(matrices), max(max(shapes), default=0)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -135,7 +135,7 @@ def _evaluate(
     def follow(table: Array) -> Array:
         return jnp.take_along_axis(table, policy[:, None, None], axis=1)
 
-    backup = _backup(FiniteMDP(*jax.tree.map(follow, mdp[:4]), mdp.start, mdp.discount))
+    backup = _backup(FiniteMDP._make((*jax.tree.map(follow, mdp[:4]), *mdp[4:])))
     return _fixed_point(mdp, lambda v: backup(v)[0], values, threshold, 100_000, span=False)
 
 
@@ -156,7 +156,7 @@ def _fixed_point(
     # The end of an episode is one more state, whose value never changes.
     has_end = (mdp.ends is not None and mdp.ends.any()) | (mdp.discount >= 1)
 
-    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(carry: tuple[Array, Any, Array, Array]) -> tuple[Array, Any, Array, Array]:
         old, sweeps, _, _ = carry
         new = sweep(old)
         low, high = jnp.min(new - old), jnp.max(new - old)

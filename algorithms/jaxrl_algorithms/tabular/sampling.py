@@ -16,12 +16,12 @@ class Sampler(struct.PyTreeNode):
     `bits` is a uniformly random uint32. A `pair` is state x actions + action.
     """
 
+    outcomes: int = struct.field(pytree_node=False)
     start: Array  # (S,)
     cutoffs: Array  # (S x A x K,), as are the next three
     successors: Array
     rewards: Array
     ends: Array | None
-    outcomes: int = struct.field(pytree_node=False)
 
     def first_state(self, bits: Array) -> Array:
         return _search(self.start, jnp.uint32(0), len(self.start), bits)
@@ -40,7 +40,7 @@ def sampler(mdp: FiniteMDP) -> Sampler:
     successors = jnp.arange(shape[-1]) if mdp.successors is None else mdp.successors
     tables = jnp.uint32(successors), jnp.asarray(mdp.rewards, float), mdp.ends
     flat = jax.tree.map(lambda table: jnp.broadcast_to(table, shape).ravel(), tables)
-    return Sampler(_cutoffs(mdp.start), _cutoffs(mdp.probabilities), *flat, outcomes=shape[-1])
+    return Sampler(shape[-1], _cutoffs(mdp.start), _cutoffs(mdp.probabilities), *flat)
 
 
 def cutoff(probability: Any) -> Array:
