@@ -49,7 +49,8 @@ def large_mdp(states: int, mdpax_python: Path | None) -> list[dict[str, Any]]:
     mdp = jax.tree.map(lambda x: x[0], _random_mdps(1, states))
     row = _ours(f"value iteration, {states:,} states", _solve, mdp)
     arrays = _matrices(mdp), mdp.rewards[..., 0]
-    if (need := 16 * states**2) > psutil.virtual_memory().available:
+    # As measured with tracemalloc, its check peaks at 26 bytes for each pair of states.
+    if (need := 26 * states**2) > psutil.virtual_memory().available:
         reason = f"cannot hold it: its input check builds dense arrays of {need / 1e9:,.0f} GB"
         whole = row("pymdptoolbox", note=reason)
     else:
