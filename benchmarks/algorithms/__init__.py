@@ -17,6 +17,8 @@ from typing import Any
 from benchmarks.algorithms.contest import OURS, Case, cases
 from benchmarks.choice import choose
 
+CURVES = {"ppo": "curves", "off-policy": "off_policy_curves"}  # modules of this package
+
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.epilog = f"cases: {', '.join(cases())}"
@@ -29,15 +31,15 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         "--curves",
         type=int,
         metavar="SEEDS",
-        help="instead of timing, compare PPO's learning with each of its speed-ups undone",
+        help="compare learning with the speed-ups undone, for the cases ppo and off-policy",
     )
 
 
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     if args.curves is not None:
-        from benchmarks.algorithms.curves import compare
-
-        return compare(args.curves, _installed("rejax"))
+        names = choose("case", CURVES, args.cases)
+        modules = [importlib.import_module(f"{__name__}.{CURVES[name]}") for name in names]
+        return [row for x in modules for row in x.compare(args.curves, _installed("rejax"))]
     if not 0 < args.seconds <= 3600:
         raise ValueError(f"--seconds must be above 0 and at most 3600, got {args.seconds}")
     known = cases()

@@ -88,6 +88,19 @@ def time_stable_baselines(model: Any, seconds: float, chunk: int, warm_up: int =
     return Timing(_rate(steps, seconds))
 
 
+def curve_row(variant: str, returns: Any) -> dict[str, Any]:
+    """Learning curves (seeds, points) as a row: their mean, and their last point."""
+    from jaxrl_assist.stats import standard_error
+
+    return {
+        "variant": variant,
+        "mean_return": returns.mean(),
+        "standard_error": standard_error(returns.mean(axis=1)),
+        "final_return": returns[:, -1].mean(),
+        "final_standard_error": standard_error(returns[:, -1]),
+    }
+
+
 def _rate(steps: Callable[[], int], seconds: float) -> float:
     total, began = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - began) < seconds:

@@ -14,12 +14,12 @@ import jax
 import numpy as np
 from jax import Array
 
+from benchmarks.algorithms.contest import curve_row
 from benchmarks.algorithms.on_policy import B, our_agent, rejax_agent
 from jaxrl_algorithms import parallel
 from jaxrl_algorithms.advantage import standardise
 from jaxrl_algorithms.losses import Targets, clipped_loss
 from jaxrl_assist.runs.training import train
-from jaxrl_assist.stats import standard_error
 
 STEPS = 100 * B.rows
 FIELDS = {"learning_rate": 1e-3, "gamma": 0.95}
@@ -58,16 +58,7 @@ def compare(seeds: int, with_rejax: bool) -> list[dict[str, Any]]:
     curves = {"ours": _ours(seeds, {})} | {name: _ours(seeds, x) for name, x in UNDONE.items()}
     if with_rejax:
         curves["rejax"] = _rejax(seeds)
-    return [
-        {
-            "variant": name,
-            "mean_return": curve.mean(),
-            "standard_error": standard_error(curve.mean(axis=1)),
-            "final_return": curve[:, -1].mean(),
-            "final_standard_error": standard_error(curve[:, -1]),
-        }
-        for name, curve in curves.items()
-    ]
+    return [curve_row(name, curve) for name, curve in curves.items()]
 
 
 def _ours(seeds: int, replacements: dict[str, Callable[..., Any]]) -> np.ndarray:
