@@ -8,6 +8,7 @@ import math
 import multiprocessing
 import sys
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
@@ -121,7 +122,8 @@ def cheap(args: argparse.Namespace) -> Rows:
     """The cost of the plumbing: the pool from Python, and the bridge from a compiled loop."""
     rows = []
     for name, n in CHEAP:
-        theirs = gym.make_vec(name, n, "async", {"context": "fork"})
+        with warnings.catch_warnings(action="ignore"):  # of JAX's threads, which no child uses
+            theirs = gym.make_vec(name, n, "async", {"context": "fork"})
         theirs.action_space.seed(0)
         actions = np.array([theirs.action_space.sample() for _ in range(5000)])
         try:

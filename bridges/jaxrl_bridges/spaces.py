@@ -1,6 +1,7 @@
 """Any Gymnasium space in the plain forms that the algorithms take.
 
-A plain space is JSON: {"low": ..., "high": ...}, {"n": ...}, or {"parts": {name: plain space}}.
+A plain space is JSON: a Box's `low`, `high` and `shape`, a Discrete's `n`, or a dictionary's
+`parts`, which are plain spaces by name.
 """
 
 import math
@@ -67,15 +68,11 @@ def plain_actions(space: gym.Space[Any]) -> tuple[Plain, Callable[[np.ndarray], 
     )
 
 
-def shape_of(plain: Plain) -> tuple[int, ...]:
-    return np.shape(plain.get("low", 0))
-
-
 def size_of(plain: Plain) -> int:
     """How many numbers a value takes."""
     if "parts" in plain:
         return sum(map(size_of, plain["parts"].values()))
-    return math.prod(shape_of(plain))
+    return math.prod(plain.get("shape", ()))
 
 
 def pack(plain: Plain, value: Any) -> Any:
@@ -92,12 +89,13 @@ def unpack(plain: Plain, columns: Any) -> Any:
         for key, part in plain["parts"].items():
             values[key] = unpack(part, columns[..., start : (start := start + size_of(part))])
         return values
-    value = columns.reshape((*columns.shape[:-1], *shape_of(plain)))
+    value = columns.reshape((*columns.shape[:-1], *plain.get("shape", ())))
     return value.astype(np.int32) if "n" in plain else value
 
 
 def _box(space: Any) -> Plain:
-    return {"low": space.low.astype(float).tolist(), "high": space.high.astype(float).tolist()}
+    low, high = (bound.astype(float).tolist() for bound in (space.low, space.high))
+    return {"low": low, "high": high, "shape": space.shape}
 
 
 def _only_boxes(space: gym.Space[Any]) -> bool:
