@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from jaxrl_assist.environments import names_a_bridge, simulator
+from jaxrl_assist.environments import make, names_a_bridge, simulator
 from jaxrl_assist.files import PathLike, atomic
 from jaxrl_bridges.recipe import Recipe
 from jaxrl_bridges.spaces import plain_actions, plain_observations
@@ -23,22 +23,28 @@ def render(
 ) -> dict[str, Any]:
     """Write one episode, up to `seconds` of it, as an animated GIF, WebP or PNG.
 
-    `env` names a bridged environment, and `options` are its own. No display is needed.
+    `env` names a native or bridged environment, and `options` are its own. No display is needed.
     """
     if (kind := FORMATS.get(Path(out).suffix.lower())) is None:
         raise ValueError(f"{out} must end in one of {', '.join(FORMATS)}")
     if not 0 < seconds <= MAX_FRAMES / MAX_FRAME_RATE:
         raise ValueError(f"seconds must be above 0 and at most {MAX_FRAMES // MAX_FRAME_RATE}")
-    if not names_a_bridge(env):
-        raise ValueError(f"{env} draws nothing: name a gymnasium/ or assistive-gym/ environment")
-    source, _ = simulator(env, options.get("path"))
-    try:
-        with Recipe.of(source, options | {"render_mode": "rgb_array"})() as world:
-            rate = world.metadata.get("render_fps", MAX_FRAME_RATE)
-            stride = int(-(-rate // MAX_FRAME_RATE))
-            frames, total, steps = _play(policy, world, seed, stride, round(seconds * rate))
-    except gym.error.DependencyNotInstalled as error:
-        raise ImportError(str(error)) from error
+    if env.startswith("native/"):
+        from jaxrl_assist.native import draw
+
+        rate, stride = draw.RATE, 1
+        frames, total, steps = draw.play(policy, make(env, **options), seed, round(seconds * rate))
+    elif names_a_bridge(env):
+        source, _ = simulator(env, options.get("path"))
+        try:
+            with Recipe.of(source, options | {"render_mode": "rgb_array"})() as world:
+                rate = world.metadata.get("render_fps", MAX_FRAME_RATE)
+                stride = int(-(-rate // MAX_FRAME_RATE))
+                frames, total, steps = _play(policy, world, seed, stride, round(seconds * rate))
+        except gym.error.DependencyNotInstalled as error:
+            raise ImportError(str(error)) from error
+    else:
+        raise ValueError(f"{env} draws nothing: name a native/, gymnasium/ or assistive-gym/ one")
     timing = {"duration": round(1000 * stride / rate), "loop": 0}
     with atomic(out) as file:
         frames[0].save(file, kind, save_all=True, append_images=frames[1:], **timing)

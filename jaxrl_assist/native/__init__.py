@@ -1,0 +1,68 @@
+"""Assistive Gym's feeding, bed bathing and itch scratching, in JAX."""
+
+import functools
+import math
+import os
+from pathlib import Path
+
+from jaxrl_assist.adapters import check_name
+from jaxrl_assist.native import tables
+from jaxrl_assist.native.env import NativeEnv
+from jaxrl_assist.native.tasks import TASKS
+from jaxrl_assist.native.world import Physics
+
+__all__ = ["NativeEnv", "Physics", "make", "names"]
+
+MAX_STARTS = 2**20
+_ROBOTS = tables.FOLDER / "robots"
+
+
+def names() -> list[str]:
+    return [task + robot.stem for task in TASKS for robot in sorted(_ROBOTS.glob("*.toml"))]
+
+
+def make(
+    name: str,
+    num_envs: int = 1,
+    *,
+    robot: str | os.PathLike[str] | None = None,
+    randomise: float = 0.0,
+    starts: int = 4096,
+    seed: int = 0,
+    **physics: float,
+) -> NativeEnv:
+    """`num_envs` episodes of `name`, such as "FeedingBaxter".
+
+    Args:
+        robot: a table of your own, in place of the robot that `name` ends in.
+        randomise: each episode scales each physical parameter by a factor within 1 +- this.
+        starts: how many start states to draw for the bank.
+        seed: of the bank. The key given to `reset` chooses from it.
+        physics: fields of `Physics`.
+    """
+    check_name("native", name, names())
+    if unknown := sorted(physics.keys() - set(Physics._fields)):
+        options = ", ".join(("robot", "randomise", "starts", "seed", *Physics._fields))
+        raise ValueError(f"{name} has no option {unknown[0]!r}: it takes {options}")
+    for option, value in physics.items():
+        if (
+            not (isinstance(value, int | float) and 0 <= value < math.inf)
+            or physics.get("mass") == 0
+        ):
+            raise ValueError(f"{option} must be a finite number, 0 or more (mass: above 0)")
+    if not (isinstance(randomise, int | float) and 0 <= randomise < 1):
+        raise ValueError(f"randomise must be at least 0 and below 1, got {randomise!r}")
+    if not (isinstance(starts, int) and 1 <= starts <= MAX_STARTS):
+        raise ValueError(f"starts must be a whole number from 1 to {MAX_STARTS}, got {starts!r}")
+    if not (isinstance(seed, int) and 0 <= seed < 2**32):
+        raise ValueError(f"seed must be a whole number from 0 to 2^32 - 1, got {seed!r}")
+    task = next(task for task in TASKS if name.startswith(task))
+    file = Path(robot) if robot else _ROBOTS / f"{name.removeprefix(task)}.toml"
+    model = _load(task, file.resolve(), file.stat().st_mtime_ns)
+    return NativeEnv(model, TASKS[task], num_envs, Physics(**physics), randomise, starts, seed)
+
+
+@functools.lru_cache(maxsize=16)
+def _load(task: str, file: Path, changed: int) -> tables.Model:
+    """One model for one table, so that its banks are drawn once."""
+    return tables.load(task, file)

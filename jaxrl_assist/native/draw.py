@@ -1,0 +1,147 @@
+"""Pictures of an episode, by ray marching in NumPy. Every shape is a rounded box."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from PIL import Image
+
+from jaxrl_algorithms import parallel
+from jaxrl_assist.native import contacts
+from jaxrl_assist.native.env import EPISODE_STEPS, NativeEnv
+from jaxrl_assist.native.tables import Model
+from jaxrl_assist.native.world import DT, SUBSTEPS
+
+RATE = round(1 / (DT * SUBSTEPS))  # frames a second
+WIDTH, HEIGHT, FOCAL = 640, 480, 640.0  # pixels
+MARKER_RADIUS = 0.007  # m
+MARCHES, CLOSE = 24, 5e-4  # a ray's most steps, and the distance in m that counts as a hit
+
+WALL, FLOOR = (232, 237, 242), (205, 211, 218)
+SCENERY, SKIN, CLOTHES = (150, 160, 175), (214, 165, 128), (86, 130, 180)
+ROBOT, TOOL, MARKER = (205, 72, 60), (250, 250, 250), (40, 200, 90)
+BARE = 0.076  # m: capsules thinner than this are drawn as skin
+
+
+class Shape(NamedTuple):
+    axes: np.ndarray  # (3, 3), as columns
+    centre: np.ndarray
+    half: np.ndarray
+    radius: float
+    colour: tuple[int, int, int]
+
+
+class Canvas:
+    """What a camera at `eye` that faces `target` sees."""
+
+    def __init__(self, eye: list[float], target: list[float]) -> None:
+        self.eye, ahead = np.float32(eye), np.subtract(target, eye)
+        right = np.cross(ahead, [0, 0, 1])
+        self.axes = _unit(np.array([right, np.cross(ahead, right), ahead]))
+        x, y = np.meshgrid(np.arange(WIDTH) - WIDTH / 2, np.arange(HEIGHT) - HEIGHT / 2)
+        self.rays = _unit(np.dstack([x, y, np.full_like(x, FOCAL)]) @ self.axes).astype(np.float32)
+        nearness = np.clip(-2 * self.rays[..., 2:], 0, 1)
+        self.colour = (WALL + nearness * np.subtract(FLOOR, WALL)).astype(np.uint8)
+        self.depth = np.full((HEIGHT, WIDTH), np.inf, np.float32)
+
+    def fix(self, shapes: list[Shape]) -> None:
+        """Add `shapes` to the background."""
+        for shape in shapes:
+            self._paint(shape, self.colour, self.depth)
+
+    def picture(self, shapes: list[Shape]) -> Image.Image:
+        colour, depth = self.colour.copy(), self.depth.copy()
+        for shape in shapes:
+            self._paint(shape, colour, depth)
+        return Image.fromarray(colour)
+
+    def _paint(self, shape: Shape, colour: np.ndarray, depth: np.ndarray) -> None:
+        outer = np.float32(shape.half + shape.radius)[:, None]
+        corners = (
+            shape.centre + (outer * (2 * np.indices((2, 2, 2)).reshape(3, 8) - 1)).T @ shape.axes.T
+        )
+        seen = (corners - self.eye) @ self.axes.T
+        pixels = FOCAL * seen[:, :2] / np.maximum(seen[:, 2:], 1e-3) + (WIDTH / 2, HEIGHT / 2)
+        (left, top), (right, bottom) = np.clip(
+            [pixels.min(0), pixels.max(0) + 2], 0, (WIDTH, HEIGHT)
+        ).astype(int)
+        rows, columns = np.mgrid[top:bottom, left:right].reshape(2, -1)
+
+        # March in the shape's frame, from where each ray enters the box around it.
+        axes, half = np.float32(shape.axes.T), np.float32(shape.half)[:, None]
+        eye = (axes @ np.float32(self.eye - shape.centre))[:, None]
+        rays = axes @ self.rays[rows, columns].T + np.float32(1e-12)
+        walls = np.array([(-outer - eye) / rays, (outer - eye) / rays])
+        near, far = walls.min(0).max(0), np.minimum(walls.max(0).min(0), depth[rows, columns])
+        live = np.flatnonzero((near < far) & (far > 0))
+        for march in range(MARCHES):
+            if not len(live):
+                break
+            point = eye + near[live] * rays[:, live]
+            offset = point - np.clip(point, -half, half)
+            length = np.sqrt((offset * offset).sum(0)) + np.float32(1e-9)
+            near[live] += length - shape.radius
+            hit = length - shape.radius < (CLOSE if march < MARCHES - 1 else 10 * CLOSE)
+            normal = (offset[:, hit] / length[hit]).T @ axes
+            light = 0.55 + 0.25 * normal[:, 2] - 0.28 * normal @ self.axes[2]
+            at = rows[live[hit]], columns[live[hit]]
+            colour[at], depth[at] = np.minimum(light[:, None], 1) * shape.colour, near[live[hit]]
+            live = live[~hit & (near[live] < far[live])]
+
+
+def play(
+    policy: Any, env: NativeEnv, seed: int, limit: int
+) -> tuple[list[Image.Image], float, int]:
+    """The frames, the return and the length of one evaluation episode, cut off at `limit` steps."""
+    env, model = env.for_evaluation(), env.model
+
+    @functools.partial(parallel.jit, once=True)
+    def step(state: Any, action: Any) -> Any:
+        state, result, view = env.play(state, action[None])
+        body = contacts.body(model, view.person, view.limb)
+        seen = (view.arm, body, *env.task.markers(view, state.progress))
+        return state, (result.obs[0], result.reward[0], jax.tree.map(lambda x: x[..., 0], seen))
+
+    state, (obs,) = parallel.jit(env.reset, once=True)(jax.random.key(seed))
+    canvas, moving = Canvas(*model.scene["camera"]), len(model.limb_links)
+    frames: list[Image.Image] = []
+    carry, total = None, 0.0
+    for _ in range(min(max(limit, 1), EPISODE_STEPS)):
+        action, carry = policy(np.asarray(obs), carry)
+        state, result = step(state, action)
+        obs, reward, (arm, body, markers, shown) = jax.device_get(result)
+        if not frames:
+            base = np.asarray(state.world.start.base[..., 0])
+            canvas.fix([*_fixtures(model, base), *map(_capsule, body[moving:])])
+        dots = [Shape(np.eye(3), x, np.zeros(3), MARKER_RADIUS, MARKER) for x in markers[shown]]
+        frames.append(canvas.picture([*_robot(model, arm), *map(_capsule, body[:moving]), *dots]))
+        total += float(reward)
+    return frames, total, len(frames)
+
+
+def _fixtures(model: Model, base: np.ndarray) -> Iterator[Shape]:
+    yield from (_box(np.eye(3, 4), row, SCENERY) for row in model.scene["scenery"])
+    yield from (_box(base, row, (90, 92, 98)) for row in model.robot["stand"])
+
+
+def _robot(model: Model, arm: np.ndarray) -> Iterator[Shape]:
+    for link, *row in zip(*model.boxes, strict=True):
+        colour = TOOL if link == model.joints else ROBOT
+        yield _box(arm[link], np.concatenate(row, None), colour)
+
+
+def _box(frame: np.ndarray, row: Any, colour: tuple[int, int, int]) -> Shape:
+    return Shape(frame[:, :3], frame @ [*row[:3], 1], np.array(row[3:6]), float(row[6]), colour)
+
+
+def _capsule(row: np.ndarray) -> Shape:
+    span = row[3:6] - row[:3]
+    axes = np.linalg.qr(np.c_[span, np.eye(3)])[0]  # the first lies along the span
+    half = np.array([np.linalg.norm(span) / 2, 0, 0])
+    return Shape(axes, row[:3] + span / 2, half, float(row[6]), SKIN if row[6] < BARE else CLOTHES)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)

@@ -1,0 +1,201 @@
+"""Start states: a person, a place for the robot's base, and the arm's angles.
+
+Assistive Gym's start states are whatever its search finds, so the search here takes the same
+course: damped least squares from the same first guess, and the same score for a base.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl_algorithms import parallel
+from jaxrl_algorithms.keys import fast_key
+from jaxrl_assist.native import chain, world
+from jaxrl_assist.native import geometry as g
+from jaxrl_assist.native.kernels import contract, on_one_thread, stored
+from jaxrl_assist.native.tables import Model, column, frame, of_sex
+from jaxrl_assist.native.tasks import Task
+from jaxrl_assist.native.world import Start
+
+BLOCK = 128  # starts drawn by one call
+BASES = 50  # tried for a robot that stands free
+RESTARTS, PLAIN_RESTARTS = 24, 4  # for a mounted one; the later ones shrink the limits at random
+OVERLAP = 0.005  # m: a start with more is dropped
+
+# Bullet's inverse kinematics: its damping, its pull to a rest pose, and its longest stride.
+DAMPING, PULL, STRIDE = 0.36, 0.001, np.pi / 4
+# It takes 100 small steps, or 1,000 for a mounted arm. Each of ours is worth this many of those.
+FREE_PACE, MOUNTED_PACE = (1,) * 8 + (4,) * 4 + (9.5,) * 8, (1,) * 15 + (5,) * 9 + (47,) * 20
+
+
+class _Found(NamedTuple):
+    score: Array  # (batch,); -inf if there is no solution
+    base: Array
+    angles: Array
+
+
+@functools.lru_cache(maxsize=8)
+def bank(model: Model, task: Task, size: int, seed: int, evaluation: bool) -> Start:
+    """Those of `size` starts in which the robot overlaps nothing, as NumPy arrays."""
+    draw = _compiled(model, task)
+    # Threads also take this out of any `jit` that is tracing the caller.
+    blocks = parallel.run_blocks(
+        lambda block: jax.device_get(draw(np.uint32([seed, 2 * block + evaluation]))),
+        range(-(-size // BLOCK)),
+    )
+    starts, usable = jax.tree.map(lambda *x: np.concatenate(x, -1)[..., :size], *blocks)
+    if not usable.any():
+        raise ValueError(f"none of {size} starts lets the robot reach its first pose unhindered")
+    return jax.tree.map(lambda x: x[..., usable], starts)
+
+
+@functools.lru_cache(maxsize=8)
+def _compiled(model: Model, task: Task) -> Any:
+    draw = functools.partial(_draw, model, task)
+    return parallel.jit(lambda words: on_one_thread(words[1] < 2**30, draw, fast_key(words)))
+
+
+def _draw(model: Model, task: Task, key: Array) -> tuple[Start, Array]:
+    keys = jax.random.split(key, 5)
+    sex, kind, degree, *jitter = jax.random.uniform(keys[0], (6, BLOCK))
+    female, impairment = sex < 0.5, (4 * kind).astype(int)  # none, limits, weakness, tremor
+    person = of_sex(model.person, female)
+    mobility = jnp.where(impairment == 1, 0.5 + 0.5 * degree, 1)
+    strength = jnp.where(impairment == 2, 0.25 + 0.75 * degree, 1)
+    joints, modes, _ = person.spread.shape
+    shake, turn = jax.random.uniform(keys[1], (2, joints, BLOCK), minval=-1)
+    tremor = (impairment == 3) * task.rules.tremor * shake
+    posture = person.angles + g.times(person.spread, jax.random.normal(keys[2], (modes, BLOCK)))
+    posture += column(model.scene.get("turn", 0)) * turn
+    posture = jnp.clip(posture, person.limb.lower * mobility, person.limb.upper * mobility)
+
+    first = column(model.scene["hand_start"]) + 0.1 * (jnp.stack(jitter) - 0.5)
+    if "fixed_yaw" in model.placement:
+        found = _pose_mounted(model, first, keys[3])
+    else:
+        goals = task.landmarks(person, chain.frames(person.limb, person.chest, posture))
+        found = _place(model, task, first, goals, keys[4])
+    angles = jnp.concatenate([found.angles, posture])
+    start = Start(found.base, angles, female, mobility, strength, tremor)
+    clear = world.look(model, start).touch.gap.min(0) > -OVERLAP
+    return start, clear & jnp.isfinite(found.score)
+
+
+def _place(model: Model, task: Task, first: Array, landmarks: Array, key: Array) -> _Found:
+    """The base that reaches the most goals, and among those the most freely."""
+    index, oriented, needed = np.transpose([(0, True, True), *task.goals])
+    goals = jnp.concatenate([first[None], landmarks])[index]
+    limits = (model.arm.lower, model.arm.upper)
+
+    def attempt(best: _Found, noise: Array) -> tuple[_Found, None]:
+        x, y, yaw = noise[0, :3]
+        shift = jnp.stack([-0.5 * x, y - 0.5, 0 * x])
+        base = g.upright(column(model.placement["base"]) + shift, np.pi / 3 * (yaw - 0.5))
+
+        def reach(angles: Array, goal: Any) -> tuple[Array, Any]:
+            point, turned, rest = goal
+            angles, error, freedom = _solve(
+                model, base, angles, point, turned, rest, limits, FREE_PACE
+            )
+            return angles, (angles, error.max(0) < 0.03, freedom)
+
+        rows = (goals, oriented, noise[1:])
+        _, (poses, reached, freedom) = jax.lax.scan(reach, _first_guess(model), rows)
+        score = jnp.where(reached, len(index) + freedom, 0).sum(0)
+        score = jnp.where((reached >= needed[:, None]).all(0), score, -jnp.inf)
+        return _better(best, _Found(score, base, poses[0])), None
+
+    noise = jax.random.uniform(key, (BASES, 1 + len(index), model.joints, BLOCK))
+    return jax.lax.scan(attempt, _nothing(model), noise)[0]
+
+
+def _pose_mounted(model: Model, first: Array, key: Array) -> _Found:
+    """The first try that reaches the goal, or else the one that ends nearest."""
+    place = column(frame([*model.placement["base"], 0, 0, model.placement["fixed_yaw"]]))
+    base = jnp.broadcast_to(place, (3, 4, BLOCK))
+
+    def attempt(carry: tuple[_Found, Array], row: Any) -> tuple[tuple[_Found, Array], None]:
+        (best, angles), (count, (rest, *shares)) = carry, row
+        low, high = (jnp.where(count < PLAIN_RESTARTS, 1, share) for share in shares)
+        limits = (model.arm.lower * low, model.arm.upper * high)
+        angles, error, _ = _solve(model, base, angles, first, 1, rest, limits, MOUNTED_PACE)
+        score = jnp.where(error.max(0) < 0.01, RESTARTS - count, -error[0])
+        return (_better(best, _Found(score, base, angles)), angles), None
+
+    rows = (jnp.arange(RESTARTS), jax.random.uniform(key, (RESTARTS, 3, model.joints, BLOCK)))
+    return jax.lax.scan(attempt, (_nothing(model), _first_guess(model)), rows)[0][0]
+
+
+def _solve(
+    model: Model,
+    base: Array,
+    angles: Array,
+    point: Array,
+    oriented: Any,
+    rest: Array,
+    limits: tuple[Any, Any],
+    paces: tuple[float, ...],
+) -> tuple[Array, Array, Array]:
+    """Move the hand to `point` and, if `oriented`, to its first orientation.
+
+    `rest` is in [0, 1] between the limits. Returns the angles, the errors (2, batch) of position
+    and of orientation, and how freely the hand can move from there.
+    """
+    root, (low, high) = g.compose(base, model.shoulder), limits
+    wanted = column(frame([0, 0, 0, *model.placement["hand_angles"]]))
+    weight = jnp.where(np.arange(6)[:, None] < 3, 1.0, oriented)
+
+    def linearise(angles: Array) -> tuple[Array, Array]:
+        links = chain.frames(model.arm, root, angles)
+        hand = g.compose(links[-1], model.hand)
+        turn = g.quaternion(hand, wanted)
+        sine = g.norm(turn[:3]) + 1e-9
+        angle = 2 * jnp.arcsin(jnp.minimum(sine, 1)) * jnp.where(turn[3] < 0, -1, 1)
+        error = jnp.concatenate([point - g.origin(hand), g.rotate(hand, turn[:3]) * angle / sine])
+        return jnp.concatenate(chain.jacobian(model.arm, links, g.origin(hand)), 1), stored(
+            error * weight
+        )
+
+    def iterate(carry: Any, pace: Array) -> tuple[Any, None]:
+        # The pace 0 ends the search: it only measures, within the true limits.
+        angles = jnp.where(pace > 0, carry[0], jnp.clip(carry[0], model.arm.lower, model.arm.upper))
+        whole, error = linearise(angles)
+        rows = stored(whole * weight)
+        push = model.robot["limit_push"] / (high - low) * (jnp.clip(angles, low, high) - angles)
+        idle = PULL * pace * (low + rest * (high - low) - angles) + push
+        damping = DAMPING / jnp.maximum(pace, 1) * column(np.eye(6))
+        inverse, _ = g.invert(contract(rows[:, :, None], rows[:, None]) + damping)
+        move = idle + g.times(rows, g.times(inverse, error - contract(rows, idle[:, None])))
+        move *= (pace > 0) * STRIDE / jnp.maximum(jnp.abs(move).max(0), STRIDE)
+        return (angles + move, whole, error), None
+
+    carry = (angles, jnp.zeros((model.joints, 6, BLOCK)), jnp.zeros((6, BLOCK)))
+    (angles, jacobian, error), _ = jax.lax.scan(iterate, carry, np.float32([*paces, 0]))
+    errors = jnp.stack([g.norm(error[:3]), g.norm(error[3:]) / 2])  # the second as quaternions
+    return angles, errors, _isotropy(model, angles, jacobian)
+
+
+def _isotropy(model: Model, angles: Array, jacobian: Array) -> Array:
+    """Kinematic isotropy in [0, 1], with joints discounted near their limits (Kapusta and Kemp)."""
+    half, middle = (model.arm.upper - model.arm.lower) / 2, (model.arm.upper + model.arm.lower) / 2
+    weight = 1 - 0.5 ** (20 * (1 - jnp.abs(angles - middle) / half) + 1)
+    gram = contract(g.scale(jacobian, weight)[:, :, None], jacobian[:, None])
+    volume = jnp.fmax(g.invert(gram)[1], 0)
+    return volume ** (1 / 6) / (jnp.trace(gram) / 6)
+
+
+def _first_guess(model: Model) -> Array:
+    rest = np.clip(column(model.placement["rest"]), model.arm.lower, model.arm.upper)
+    return jnp.broadcast_to(rest, (model.joints, BLOCK))
+
+
+def _nothing(model: Model) -> _Found:
+    return _Found(jnp.full(BLOCK, -jnp.inf), jnp.zeros((3, 4, BLOCK)), _first_guess(model))
+
+
+def _better(best: _Found, other: _Found) -> _Found:
+    return jax.tree.map(functools.partial(jnp.where, other.score > best.score), other, best)

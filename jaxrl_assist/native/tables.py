@@ -1,0 +1,190 @@
+"""Robots, people and scenes, read from the TOML files in tables/.
+
+Every array ends in an axis that broadcasts over the batch. In a `Person` it may instead hold the
+man's value and the woman's: see `of_sex`.
+"""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.spatial.transform import Rotation
+
+FOLDER = Path(__file__).with_name("tables")
+MAX_JOINTS = 16
+
+Table = dict[str, Any]
+Tree = TypeVar("Tree")
+
+
+class Chain(NamedTuple):
+    """n hinges in a row, each with the link that it moves. Vectors are in the link's frame."""
+
+    hinge: Any  # (3, n, 3, 4, 1): a link's frame in its parent's is [0] + [1] cos q + [2] sin q
+    axis: Any  # (n, 3, 1)
+    lower: Any  # (n, 1)
+    upper: Any
+    damping: Any
+    mass: Any
+    centre: Any  # (n, 3, 1)
+    inertia: Any  # (n, 3, 3, 1), about the centre of mass
+
+
+class Boxes(NamedTuple):
+    """Boxes along their link's axes, grown by a radius. Capsules and spheres are special cases."""
+
+    link: np.ndarray  # (n,); the tool counts as the link after the last
+    centre: Any  # (n, 3, 1)
+    half: Any
+    radius: Any  # (n, 1)
+
+
+class Person(NamedTuple):
+    """A capsule is a row of 7: its two ends and its radius."""
+
+    limb: Chain  # what can move: the right arm, or the neck and head
+    limb_capsules: Any  # (n, 7, 2), in their links' frames
+    capsules: Any  # (n, 7, 2): the rest of the body, in the world
+    chest: Any  # (3, 4, 2): the frame that the limb hangs from
+    angles: Any  # (joints, 2) of the limb, on average
+    spread: Any  # (joints, modes, 2): times standard normal noise, how the angles vary
+    landmark: Any  # (3, 2): the mouth or the wrist, on the limb's last link
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One robot, holding one task's tool, in that task's scene."""
+
+    arm: Chain  # its last link includes the tool's mass
+    shoulder: Any  # the first joint's frame on the base
+    hand: Any  # the end effector's frame on the last link
+    grip: Any  # the tool's
+    boxes: Boxes  # the tool's come first
+    person: Person
+    limb_links: np.ndarray  # the link of each of `person.limb_capsules`
+    furniture: Any  # (n, 7, 1) capsules
+    robot: Table
+    placement: Table  # the robot's entry for this task
+    scene: Table
+
+    @property
+    def joints(self) -> int:
+        return len(self.arm.mass)
+
+    @property
+    def tool_parts(self) -> int:
+        return len(self.scene["tool"]["boxes"])
+
+
+def load(task: str, robot_file: Path) -> Model:
+    scene, people = _read(FOLDER / "scenes" / f"{task}.toml"), _read(FOLDER / "people.toml")
+    limbs = {sex: people[sex][scene["limb"]] for sex in ("male", "female")}
+    both = [_person(scene[sex], limb) for sex, limb in limbs.items()]
+    person = jax.tree.map(lambda a, b: a if np.array_equal(a, b) else np.r_["-1", a, b], *both)
+    limb_links = np.array([i for i, j in enumerate(limbs["male"]) for _ in j.get("capsules", ())])
+    try:
+        robot = _read(robot_file)
+        joints, placement, tool = robot["joints"], robot["tasks"][task], scene["tool"]
+        if not 6 <= len(joints) <= MAX_JOINTS:
+            raise ValueError(f"an arm has 6 to {MAX_JOINTS} joints, not {len(joints)}")
+        grip = frame(placement["grip"])
+        rows = [[len(joints), *box] for box in tool["boxes"]]
+        rows += [[i, *box] for i, joint in enumerate(joints) for box in joint["boxes"]]
+        return Model(
+            _chain([*joints[:-1], joints[-1] | _with_tool(joints[-1], tool, grip)]),
+            *(column(x) for x in (frame(placement["shoulder"]), frame(robot["hand"]), grip)),
+            _boxes(np.array(rows)),
+            person,
+            limb_links,
+            column(scene["furniture"]),
+            robot,
+            placement,
+            scene,
+        )
+    except (KeyError, TypeError, IndexError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{robot_file} does not describe a robot for {task}: {cause}") from None
+
+
+def of_sex(tree: Tree, female: Array) -> Tree:
+    """A `Person`, or a part of one, with the values that `female` (batch,) selects."""
+    return jax.tree.map(
+        lambda x: x if x.shape[-1] == 1 else jnp.where(female, x[..., 1:], x[..., :1]), tree
+    )
+
+
+def column(values: Any) -> Any:
+    """`values` with a last axis that broadcasts over the batch."""
+    return np.asarray(values, np.float32)[..., None]
+
+
+def frame(pose: list[float]) -> np.ndarray:
+    """(3, 4), from x, y, z, roll, pitch and yaw."""
+    return np.c_[Rotation.from_euler("xyz", pose[3:]).as_matrix(), pose[:3]]
+
+
+def inertia_matrix(link: Table) -> np.ndarray:
+    xx, yy, zz, xy, xz, yz = link.get("inertia", [0] * 6)
+    return np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])
+
+
+def _read(path: Path) -> Table:
+    return tomllib.loads(path.read_text())
+
+
+def _boxes(rows: np.ndarray) -> Boxes:
+    link, centre, half, radius = rows[:, 0], rows[:, 1:4], rows[:, 4:7], rows[:, 7]
+    return Boxes(link.astype(int), column(centre), column(half), column(radius))
+
+
+def _person(entry: Table, limb: list[Table]) -> Person:
+    return Person(
+        _chain(limb),
+        column([capsule for joint in limb for capsule in joint.get("capsules", ())]),
+        column(entry["capsules"]),
+        column(frame(entry["chest"])),
+        column(entry["angles"]),
+        column(np.transpose(entry.get("spread", [[0] * len(limb)]))),
+        column(entry["landmark"]),
+    )
+
+
+def _chain(joints: list[Table]) -> Chain:
+    def hinge(joint: Table) -> np.ndarray:  # Rodrigues' formula, term by term
+        place, axis = frame(joint["origin"]), np.array(joint["axis"])
+        along = np.outer(axis, axis)
+        terms = place[:, :3] @ np.array([along, np.eye(3) - along, np.cross(np.eye(3), axis)])
+        return np.concatenate([terms, np.outer([1, 0, 0], place[:, 3])[..., None]], -1)
+
+    def field(name: str, default: Any) -> Any:
+        return column([joint.get(name, default) for joint in joints])
+
+    lower, upper = column(np.transpose([joint["limits"] for joint in joints]))
+    return Chain(
+        column(np.stack([hinge(joint) for joint in joints], 1)),
+        field("axis", None),
+        lower,
+        upper,
+        field("damping", 0),
+        field("mass", 0),
+        field("centre", [0, 0, 0]),
+        column([inertia_matrix(joint) for joint in joints]),
+    )
+
+
+def _with_tool(link: Table, tool: Table, grip: np.ndarray) -> Table:
+    """The mass, centre and inertia of `link` and `tool` as one body."""
+    turn = grip[:, :3]
+    masses = np.array([link["mass"], tool["mass"]])
+    centres = np.array([link["centre"], turn @ tool["centre"] + grip[:, 3]])
+    centre = masses @ centres / masses.sum()
+    inertia = inertia_matrix(link) + turn @ inertia_matrix(tool) @ turn.T
+    for mass, arm in zip(masses, centres - centre, strict=True):
+        inertia += mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))
+    packed = inertia[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]]
+    return {"mass": masses.sum(), "centre": centre, "inertia": packed}

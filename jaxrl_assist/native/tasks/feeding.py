@@ -1,0 +1,143 @@
+"""Bring a spoon with eight morsels to the mouth, without spilling."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxrl_assist.native import contacts
+from jaxrl_assist.native import geometry as g
+from jaxrl_assist.native.kernels import contract, fold, stored
+from jaxrl_assist.native.tables import Model, Person, column
+from jaxrl_assist.native.tasks import shared
+from jaxrl_assist.native.world import DT, SUBSTEPS, Rules, View, World, velocity
+
+BITE, SPILL = 0.03, 0.1  # m: from the mouth, and from the spoon
+EATEN, SPILLED, HIT = 20.0, -5.0, -1.0
+ENOUGH = 6  # morsels
+RADIUS, MASS = 0.005, 0.001  # m and kg
+
+# Measured in PyBullet: where morsels settle, in mm in the spoon's frame, whose y is up, and the
+# tilt in radians at which they roll off from there. The lowest seats come first.
+SEATS = column(
+    [
+        [-4, 12, -8, 0.68],
+        [5, 12, -7, 0.64],
+        [-5, 11, 1, 0.61],
+        [5, 11, 2, 0.58],
+        [0, 11, 10, 0.53],
+        [2, 15, -17, 0.5],
+        [-9, 15, 9, 0.47],
+        [-12, 17, -10, 0.42],
+    ]
+) * column([1e-3, 1e-3, 1e-3, 1])
+ROLL = 0.5  # of the way to a vacant lower seat, in a step
+GRAVITY = column([0, 0, -9.81])
+
+
+class Food(NamedTuple):
+    seat: Array  # (8, 4, batch), as in SEATS
+    position: Array  # (8, 3, batch)
+    velocity: Array
+    loose: Array  # (8, batch): it has left the spoon
+    counted: Array  # as eaten or as spilled
+    harmless: Array  # it is eaten, or has hit the person already
+    eaten: Array  # (batch,)
+
+
+def mouth(person: Person, limb: Array) -> Array:
+    return g.to_world(limb[-1], person.landmark)[None]
+
+
+def begin(key: Array, view: View) -> Food:
+    position = g.to_world(view.arm[-1], SEATS[:, :3])
+    no = jnp.zeros_like(position[:, 0], bool)
+    seat, eaten = jnp.broadcast_to(SEATS, (8, 4, no.shape[1])), jnp.zeros_like(no[0], jnp.int32)
+    return Food(seat, position, jnp.zeros_like(position), no, no, no, eaten)
+
+
+def observe(model: Model, world: World, view: View, food: Food) -> list[Array]:
+    base, head = world.start.base, view.limb[-1]
+    position, turn = shared.tool_pose(model, world, view)
+    return [
+        position,
+        turn,
+        position - g.to_local(base, mouth(view.person, view.limb)[0]),
+        shared.joint_angles(model, world),
+        g.to_local(base, g.origin(head)),
+        g.quaternion(base, head),
+        _spoon_force(model, view)[None],
+    ]
+
+
+def score(model: Model, world: World, view: View, food: Food) -> tuple[Food, Array, Array]:
+    food = _carry(model, world, view, food)
+    target, spoon = mouth(view.person, view.limb)[0], g.origin(view.arm[-1])
+    eaten = ~food.counted & (g.norm(food.position - target) < BITE)
+    spilled = ~food.counted & ~eaten & (g.norm(food.position - spoon) > SPILL)
+    body, points = contacts.body(model, view.person, view.limb), food.position[:, None]
+    nearest = g.nearest_on_segment(body[:, :3], body[:, 3:6] - body[:, :3], points)
+    hit = (
+        food.loose
+        & ~food.harmless
+        & (fold(lax.min, g.norm(points - nearest) - body[:, 6], 1) < RADIUS)
+    )
+    food = food._replace(
+        counted=food.counted | eaten | spilled,
+        harmless=food.harmless | eaten | hit,
+        eaten=food.eaten + eaten.sum(0),
+    )
+    gain = (eaten * (EATEN - g.norm(food.velocity)) + SPILLED * spilled + HIT * hit).sum(0)
+    cost = shared.discomfort(model, world, view, view.force_on_person, _spoon_force(model, view))
+    return food, gain - g.norm(target - spoon) - cost, food.eaten >= ENOUGH
+
+
+def markers(view: View, food: Food) -> tuple[Array, Array]:
+    return food.position, ~food.harmless
+
+
+def weight(food: Food) -> Array:
+    return MASS * GRAVITY * _riding(food).sum(0)
+
+
+def _riding(food: Food) -> Array:
+    return ~food.loose & ~food.counted
+
+
+def _carry(model: Model, world: World, view: View, food: Food) -> Food:
+    """A morsel rides in the lowest free seat until tilt and acceleration tip it out."""
+    spoon, seconds = view.arm[-1], DT * SUBSTEPS
+    speed = velocity(model, world, view, g.origin(spoon))
+    ahead = contract(column(np.tri(8, k=-1)), _riding(food), 1)
+    vacant = contract(ahead[:, None, None] == np.arange(8)[:, None, None], SEATS, 1)
+    seat = stored(food.seat + ROLL * (vacant - food.seat))
+    falling = food.velocity + seconds * GRAVITY
+    support = speed - falling
+    hold = jnp.cos(seat[:, 3] * world.physics.food_hold)
+    tips = g.dot(support, spoon[:, 1]) < g.norm(support) * hold
+    loose = food.loose[:, None]
+    flown = food.position + seconds * (food.velocity + falling) / 2
+    return food._replace(
+        seat=seat,
+        position=jnp.where(loose, flown, g.to_world(spoon, seat[:, :3])),
+        velocity=jnp.where(loose, falling, speed),
+        loose=food.loose | tips,
+    )
+
+
+def _spoon_force(model: Model, view: View) -> Array:
+    return (view.force * view.pairs.on_person * shared.of_tool(model)).sum(0)
+
+
+FEEDING = shared.Task(
+    Rules(0.025, np.radians(20), steady_gain=None, contacts=2, furniture_friction=0.5),
+    ((1, False, True), (1, True, False)),
+    18,
+    mouth,
+    begin,
+    observe,
+    score,
+    markers,
+    weight,
+)

@@ -1,0 +1,88 @@
+"""What a task is, and the terms that the tasks have in common."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl_assist.native import contacts
+from jaxrl_assist.native import geometry as g
+from jaxrl_assist.native.tables import Model, Person, column
+from jaxrl_assist.native.world import Rules, View, World, velocity
+
+UPPER_ARM, FOREARM = 5, 6  # links of the person's arm
+HIGH_FORCE = 10.0  # N
+NEAR = 0.025  # m: how close to a target a contact must be
+
+# The person's preferences: the cost of each m/s of the hand, of each N away from the target, and
+# of each N at the target once that is high.
+SPEED_COST, STRAY_FORCE_COST, HIGH_FORCE_COST = 0.25, 0.01, 0.05
+
+# A goal for the robot's base: (1 + the landmark's index, with the tool level?, must be reached?)
+ARM_GOALS = ((1, False, False), (2, False, False), (3, False, False))
+
+
+class Task(NamedTuple):
+    """`progress` is the task's own state. Its leaves, like all others, end in the batch axis."""
+
+    rules: Rules
+    goals: tuple[tuple[int, bool, bool], ...]
+    observations: int  # besides the arm's angles
+    landmarks: Callable[[Person, Array], Array]  # of the limb's frames; (n, 3, batch)
+    begin: Callable[[Array, View], Any]  # of a key; progress
+    observe: Callable[[Model, World, View, Any], list[Array]]  # pieces (n, batch)
+    score: Callable[
+        [Model, World, View, Any], tuple[Any, Array, Array]
+    ]  # progress, reward, success
+    markers: Callable[[View, Any], tuple[Array, Array]]  # to draw: (n, 3, batch), and which
+    load: Callable[[Any], Array | None] = lambda progress: None  # a force on the tool, (3, batch)
+
+
+def arm_landmarks(person: Person, limb: Array) -> Array:
+    """The shoulder, the elbow and the wrist."""
+    wrist = g.to_world(limb[FOREARM], person.landmark)
+    return jnp.stack([g.origin(limb[UPPER_ARM]), g.origin(limb[FOREARM]), wrist])
+
+
+def arm_size(person: Person, link: int) -> tuple[Array, Array]:
+    """The length and the radius of the upper arm or the forearm, which point along -z."""
+    capsule = person.limb_capsules[1 + link - UPPER_ARM]
+    return -capsule[5], capsule[6]
+
+
+def on_arm(radius: Any, along: Any, around: Any) -> Array:
+    """A point on the skin, in its link's frame."""
+    parts = jnp.broadcast_arrays(-radius * jnp.sin(around), -radius * jnp.cos(around), -along)
+    return jnp.stack(parts, -2)
+
+
+def tool_point(model: Model, view: View) -> Array:
+    return g.to_world(view.arm[-1], column(model.scene["tool"]["point"]))
+
+
+def tool_pose(model: Model, world: World, view: View) -> list[Array]:
+    """The position and the quaternion, as the robot's base sees them."""
+    base = world.start.base
+    return [g.to_local(base, tool_point(model, view)), g.quaternion(base, view.arm[-1])]
+
+
+def joint_angles(model: Model, world: World) -> Array:
+    return (world.angles[: model.joints] + np.pi) % (2 * np.pi) - np.pi
+
+
+def of_tool(model: Model, boxes: int | None = None) -> np.ndarray:
+    """(pairs, 1): which pairs belong to the tool, or to its first `boxes`."""
+    index = np.arange(len(contacts.parts(model).link))[:, None]
+    return (index < 2 * model.tool_parts) & (index % model.tool_parts < (boxes or model.tool_parts))
+
+
+def discomfort(model: Model, world: World, view: View, stray: Array, at_target: Array) -> Array:
+    """What the person minds: a fast hand, `stray` forces, and a high force `at_target`."""
+    hand = g.to_world(view.arm[-2], g.origin(model.hand))
+    return (
+        SPEED_COST * g.norm(velocity(model, world, view, hand))
+        + STRAY_FORCE_COST * stray
+        + HIGH_FORCE_COST * jnp.where(at_target < HIGH_FORCE, 0, at_target)
+    )

@@ -1,0 +1,197 @@
+"""The physics that the tasks share: a robot's arm and a person's limb, under capped motors."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl_assist.native import chain, contacts, solver
+from jaxrl_assist.native import geometry as g
+from jaxrl_assist.native.kernels import contract, stored
+from jaxrl_assist.native.tables import Model, Person, column, of_sex
+
+DT = 0.02  # s
+SUBSTEPS = 5
+REACH = 0.25  # rad: how far from the present angle a full action sets the motor's target
+CONTACT_RECOVERY, LIMIT_RECOVERY = 0.08, 0.2  # of an overlap, in a substep
+MAX_SPEED = 100.0  # rad/s
+_UNBOUNDED = 1e4
+
+
+class Physics(NamedTuple):
+    """What may be randomised or swept. In a state, each leaf has shape (num_envs,)."""
+
+    mass: Any = 1.0  # a factor on the arm's masses and inertias
+    damping: Any = 1.0  # a factor on its joints' damping
+    motor_torque: Any = 1.0  # N m
+    motor_gain: Any = 1.0  # a factor on the task's gain
+    person_torque: Any = 1.0  # N m, before any weakness
+    friction: Any = 0.25  # against the person
+    furniture_friction: Any = 1.0  # a factor on the task's coefficient
+    food_hold: Any = 1.0  # a factor on the tilts at which food rolls off the spoon
+
+
+class Rules(NamedTuple):
+    """How a task sets up the motors. A gain is the share of its error that a substep removes."""
+
+    gain: float  # of the robot, and of a trembling limb
+    tremor: float  # rad: the greatest amplitude
+    steady_gain: float | None  # of a limb with no tremor; None if no limb yields to a push
+    contacts: int  # how many of the deepest pairs the solver sees
+    furniture_friction: float
+
+
+class Start(NamedTuple):
+    """What is drawn for an episode and then stays as it is."""
+
+    base: Array  # the robot's frame
+    angles: Array  # (joints, batch): the arm's, then the limb's
+    female: Array  # (batch,)
+    mobility: Array  # (batch,): a factor on the limb's joint limits
+    strength: Array  # (batch,): a factor on its torque
+    tremor: Array  # (limb joints, batch): amplitudes, or zeros
+
+
+class World(NamedTuple):
+    start: Start
+    physics: Physics
+    angles: Array  # (joints, batch): the arm's, then the limb's
+    speeds: Array
+
+
+class View(NamedTuple):
+    """The world as a task reads it. As in Bullet, contacts are those of the last substep."""
+
+    person: Person
+    arm: Array  # the frames of the links, then the tool's
+    limb: Array
+    pairs: contacts.Pairs
+    touch: contacts.Touch
+    touching: Array  # (pairs, batch)
+    force: Array  # (pairs, batch), in N along the normal
+
+    @property
+    def force_on_person(self) -> Array:
+        return contract(self.force, self.pairs.on_person)
+
+
+def pose(model: Model, person: Person, base: Array, angles: Array) -> tuple[Array, Array]:
+    """The frames of the arm, with the tool's last, and of the limb."""
+    links = chain.frames(model.arm, g.compose(base, model.shoulder), angles[: model.joints])
+    arm = jnp.concatenate([links, g.compose(links[-1], model.grip)[None]])
+    return arm, chain.frames(person.limb, person.chest, angles[model.joints :])
+
+
+def look(model: Model, start: Start) -> View:
+    """The view at an episode's start, when nothing pushes yet."""
+    person = of_sex(model.person, start.female)
+    frames = pose(model, person, start.base, start.angles)
+    pairs = contacts.pair_up(model, person, *frames)
+    touch = contacts.measure(model, person, pairs, *frames)
+    force = jnp.zeros_like(touch.gap)
+    return View(person, *frames, pairs, touch, force > 0, force)
+
+
+def velocity(model: Model, world: World, view: View, point: Array) -> Array:
+    """Of a `point` (3, batch) that moves with the tool."""
+    linear, _ = chain.jacobian(model.arm, view.arm[:-1], point)
+    return contract(linear, world.speeds[: model.joints, None])
+
+
+def advance(
+    model: Model, rules: Rules, world: World, action: Array, time: Array, load: Array | None
+) -> tuple[World, View]:
+    """Take step number `time`, counted from 0, with `action` (arm joints, batch) in [-1, 1].
+
+    `load` (3, batch) is a force on the tool. Nothing else has weight.
+    """
+    start, physics, n = world.start, world.physics, model.joints
+    person, boxes = of_sex(model.person, start.female), contacts.parts(model)
+    batch = action.shape[-1]
+
+    def both(arm: Any, limb: Any) -> Array:
+        sizes = (n, len(start.tremor))
+        return jnp.concatenate(
+            [jnp.broadcast_to(x, (k, batch)) for x, k in zip((arm, limb), sizes, strict=True)]
+        )
+
+    lower = both(model.arm.lower, person.limb.lower * start.mobility)
+    upper = both(model.arm.upper, person.limb.upper * start.mobility)
+    trembles = (start.tremor != 0).any(0)
+    target = both(
+        jnp.clip(world.angles[:n] + REACH * action, model.arm.lower, model.arm.upper),
+        start.angles[n:] + jnp.where(time % 2, 1, -1) * start.tremor,
+    )
+    steady = rules.steady_gain or rules.gain
+    gain = both(rules.gain * physics.motor_gain, jnp.where(trembles, rules.gain, steady))
+    cap = DT * both(physics.motor_torque, physics.person_torque * start.strength)
+
+    # The pairs and the slow limb's inertia are taken once, from the pose expected halfway.
+    halfway = pose(model, person, start.base, world.angles + (SUBSTEPS // 2) * DT * world.speeds)
+    limb_inverse, limb_torque = chain.dynamics(person.limb, halfway[1], world.speeds[n:])
+    limb_drift = DT * g.times(limb_inverse, limb_torque)
+    pairs = contacts.pair_up(model, person, *halfway)
+    sides = column(boxes.link[:, None] >= np.arange(n))  # (pairs, joints, batch): who moves what
+    if rules.steady_gain is not None:
+        carries = column(model.limb_links[:, None] >= np.arange(len(start.tremor)))
+        limb_side = contract(pairs.on_limb[:, :, None], carries, 1)
+        sides = jnp.concatenate([sides * jnp.ones(batch), -limb_side], 1)
+    furniture_friction = rules.furniture_friction * physics.furniture_friction
+    friction = jnp.where(pairs.on_person, physics.friction, furniture_friction)
+    margins = contacts.margins(boxes)
+
+    def substep(_: int, carry: Any) -> Any:
+        angles, speeds, turn, push, _ = carry
+        arm, limb = pose(model, person, start.base, angles)
+        touch = contacts.measure(model, person, pairs, arm, limb)
+        slots = _deepest(touch.gap - margins, rules.contacts)
+
+        def picked(values: Array) -> Array:
+            return contract(jnp.expand_dims(slots, range(2, values.ndim)), values, 1)
+
+        point = picked(touch.point)[:, None]
+        motion = chain.jacobian(model.arm, arm[:-1], point)[0]
+        if rules.steady_gain is not None:
+            motion = jnp.concatenate([motion, chain.jacobian(person.limb, limb, point)[0]], 1)
+        motion = stored(g.scale(motion, picked(sides)))
+        jacobian = g.times(motion[:, None], stored(contacts.directions(picked(touch.normal))))
+        gap = picked(touch.gap)
+        parting = -gap * jnp.where(gap > 0, 1, CONTACT_RECOVERY) / DT
+        parting = jnp.where(gap < picked(margins), parting, -_UNBOUNDED)
+
+        motors = solver.Motors(
+            gain * (target - angles) / DT,
+            cap,
+            jnp.where(angles <= lower, LIMIT_RECOVERY * (lower - angles) / DT, -_UNBOUNDED),
+            jnp.where(angles >= upper, LIMIT_RECOVERY * (upper - angles) / DT, _UNBOUNDED),
+        )
+        inverse, torque = chain.dynamics(model.arm, arm[:-1], speeds[:n])
+        torque = torque * physics.mass - model.arm.damping * physics.damping * speeds[:n]
+        if load is not None:
+            torque += g.dot(chain.jacobian(model.arm, arm[:-1], g.origin(arm[-1]))[0], load)
+        inverses = (inverse / physics.mass, limb_inverse)
+        free = speeds + both(DT * g.times(inverses[0], torque), limb_drift)
+        rows = solver.Contacts(jacobian, parting, picked(friction))
+        speeds, (turn, held) = solver.solve(inverses, free, motors, rows, (turn, picked(push)))
+        speeds = jnp.clip(speeds, -MAX_SPEED, MAX_SPEED)
+        push = contract(slots[:, :, None], held[:, None])
+        return angles + DT * speeds, speeds, turn, push, touch
+
+    nothing = jnp.zeros((len(margins), 3, batch))
+    untouched = contacts.Touch(nothing[:, 0], nothing, nothing)
+    carry = (world.angles, world.speeds, jnp.zeros_like(cap), nothing, untouched)
+    angles, speeds, _, push, touch = jax.lax.fori_loop(0, SUBSTEPS, substep, carry)
+    frames = pose(model, person, start.base, angles)
+    view = View(person, *frames, pairs, touch, touch.gap < margins, push[:, 0] / DT)
+    return world._replace(angles=angles, speeds=speeds), view
+
+
+def _deepest(gaps: Array, count: int) -> Array:
+    """(count, pairs, batch): ones that pick the least of `gaps`."""
+    slots = []
+    for _ in range(count):
+        slots.append(g.least(gaps))
+        gaps = jnp.where(slots[-1], jnp.inf, gaps)
+    return stored(jnp.stack(slots).astype(jnp.float32))
