@@ -35,12 +35,17 @@ class QNetworks(NamedTuple):
     target: Any
 
 
+def flat_adam(learning_rate: Any) -> optax.GradientTransformation:
+    """Adam on one long vector: fewer kernels, which is what small networks spend their time on."""
+    return optax.flatten(optax.adam(learning_rate))
+
+
 def dqn(
     env: Env,
     config: DQNConfig | None = None,
     *,
     critic: nn.Module | None = None,
-    optimizer: Optimizer = optax.adam,
+    optimizer: Optimizer = flat_adam,
 ) -> OffPolicyAgent:
     """DQN, for discrete actions.
 

@@ -18,7 +18,7 @@ from jaxrl_algorithms.keys import fast_key, tick
 from jaxrl_algorithms.networks import ACTIVATIONS
 from jaxrl_algorithms.optimise import Optimizer
 from jaxrl_algorithms.policy import Behaviour, Policy
-from jaxrl_algorithms.q_networks import PRECISIONS
+from jaxrl_algorithms.products import PRECISIONS
 from jaxrl_algorithms.task import where_rows
 
 

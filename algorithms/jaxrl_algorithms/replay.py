@@ -114,6 +114,8 @@ def sample(replay: Replay, shapes: Batch, key: Array, count: int) -> Batch:
 
 def random_below(key: Array, bound: ArrayLike, shape: tuple[int, ...]) -> Array:
     """Integers in [0, bound) by one multiplication, where `jax.random.randint` divides."""
+    if jax.local_device_count() > 1:  # jax 0.10 cannot compile `mulhi` under `shard_map`
+        return jax.random.randint(key, shape, 0, bound, jnp.int32)
     return jnp.int32(jax.lax.mulhi(jax.random.bits(key, shape, jnp.uint32), jnp.uint32(bound)))
 
 

@@ -11,7 +11,12 @@ from typing import Any, NamedTuple
 
 from benchmarks.algorithms.contest import Case, Timing, time_ours, time_rejax, time_stable_baselines
 
-TARGET_PERIOD = 250  # of DQN
+# Our settings under rejax's names. Its noise is in Pendulum's units, which are twice ours.
+REJAX = {
+    "dqn": {"ddqn": False, "target_update_freq": 250, "polyak": 0.0, "exploration_fraction": 1.0},
+    "td3": {"polyak": 0.995, "exploration_noise": 0.2, "target_noise": 0.4, "target_noise_clip": 1},
+    "sac": {"polyak": 0.995},
+}
 
 
 class Settings(NamedTuple):
@@ -23,15 +28,38 @@ class Settings(NamedTuple):
     precision: str = "auto"  # ours; the peers have only float32
 
 
-def _ours(settings: Settings, seconds: float) -> Timing:
+def our_agent(settings: Settings, **fields: Any) -> Any:
     from jaxrl_assist.environments import make
     from jaxrl_assist.registry import algorithm
 
     factory, config = algorithm(settings.algorithm)
-    fields = {k: getattr(settings, k) for k in ("hidden", "batch_size", "buffer_size", "precision")}
+    fields |= {
+        k: getattr(settings, k) for k in ("hidden", "batch_size", "buffer_size", "precision")
+    }
     if settings.algorithm == "dqn":
-        fields |= {"double": False, "loss": "mse", "target_period": TARGET_PERIOD}
-    agent = factory(make(f"gymnax/{settings.env}", 1), config(learning_starts=0, **fields))
+        fields |= {"double": False, "loss": "mse"}
+    return factory(make(f"gymnax/{settings.env}", 1), config(**fields))
+
+
+def rejax_agent(settings: Settings, **fields: Any) -> Any:
+    import flax.linen as nn
+    import rejax
+
+    agent = getattr(rejax, settings.algorithm.upper()).create(
+        env=settings.env,
+        num_envs=1,
+        buffer_size=settings.buffer_size,
+        batch_size=settings.batch_size,
+        **REJAX[settings.algorithm] | fields,
+    )
+    # Its factories fix the widths at 64.
+    shape = {"hidden_layer_sizes": settings.hidden, "activation": nn.relu}
+    networks = ["agent"] if settings.algorithm == "dqn" else ["actor", "critic"]
+    return agent.replace(**{name: getattr(agent, name).clone(**shape) for name in networks})
+
+
+def _ours(settings: Settings, seconds: float) -> Timing:
+    agent = our_agent(settings, learning_starts=0)
 
     def init(*args: Any) -> Any:
         """The buffer counts as full, so that batches come from all of it, as late in a run."""
@@ -42,28 +70,9 @@ def _ours(settings: Settings, seconds: float) -> Timing:
     return time_ours(dataclasses.replace(agent, init=init), seconds)
 
 
-def _rejax(settings: Settings, buffer_size: int, seconds: float) -> Timing:
-    import flax.linen as nn
-    import rejax
-
-    fields: dict[str, Any] = {"total_timesteps": 500 if buffer_size == settings.batch_size else 200}
-    networks = ["actor", "critic"]
-    if settings.algorithm == "dqn":
-        networks = ["agent"]
-        fields = {"ddqn": False, "target_update_freq": TARGET_PERIOD, "polyak": 0.0}
-        fields["total_timesteps"] = 15_000
-    agent = getattr(rejax, settings.algorithm.upper()).create(
-        env=settings.env,
-        num_envs=1,
-        buffer_size=buffer_size,
-        batch_size=settings.batch_size,
-        fill_buffer=0,
-        **fields,
-    )
-    # Its factories fix the widths at 64.
-    shape = {"hidden_layer_sizes": settings.hidden, "activation": nn.relu}
-    resized = {name: getattr(agent, name).clone(**shape) for name in networks}
-    return time_rejax(agent.replace(**resized), seconds)
+def _rejax(settings: Settings, seconds: float) -> Timing:
+    steps = 15_000 if settings.algorithm == "dqn" else 400
+    return time_rejax(rejax_agent(settings, total_timesteps=steps, fill_buffer=0), seconds)
 
 
 def _stable_baselines(package: str, settings: Settings, seconds: float) -> Timing:
@@ -84,8 +93,8 @@ def _stable_baselines(package: str, settings: Settings, seconds: float) -> Timin
 
 def _case(name: str, settings: Settings, *names: str) -> Case:
     peers = {
-        "rejax": partial(_rejax, settings, settings.batch_size),
-        "rejax same buffer": partial(_rejax, settings, settings.buffer_size),
+        "rejax": partial(_rejax, settings._replace(buffer_size=settings.batch_size)),
+        "rejax same buffer": partial(_rejax, settings),
         "sbx": partial(_stable_baselines, "sbx", settings),
         "stable-baselines3": partial(_stable_baselines, "stable-baselines3", settings),
     }
@@ -97,7 +106,7 @@ DQN = Settings("dqn", "CartPole-v1", (64, 64), 32, buffer_size=1000)
 ODD = {"env": "MountainCarContinuous-v0", "hidden": (400, 300), "batch_size": 200}
 
 CASES = [
-    _case("dqn", DQN, "rejax", "stable-baselines3"),
+    _case("dqn", DQN, "rejax", "rejax same buffer", "stable-baselines3"),
     _case("dqn-1m", DQN._replace(buffer_size=1_000_000), "rejax"),
     _case("dqn-odd", Settings("dqn", "Acrobot-v1", (120, 84), 50), "rejax"),
     _case("ddpg", Settings("ddpg"), "sbx", "stable-baselines3"),

@@ -1,0 +1,64 @@
+"""Whether the off-policy speed-ups cost any learning: both precisions, and rejax beside them.
+
+rejax has none of the others: it draws batches without replacement, from split threefry keys.
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks.algorithms.off_policy import Settings, our_agent, rejax_agent
+from jaxrl_algorithms import parallel
+from jaxrl_assist.environments import make
+from jaxrl_assist.evaluation import evaluate
+from jaxrl_assist.stats import standard_error
+
+STEPS, POINTS, WARM_UP, EPISODES = 10_000, 10, 500, 128
+FIELDS = {"learning_rate": 1e-3, "gamma": 0.98}
+CASES = [
+    Settings("dqn", "CartPole-v1", (64, 64), 64, STEPS),
+    Settings("td3", "Pendulum-v1", (64, 64), 128, STEPS),
+    Settings("sac", "Pendulum-v1", (64, 64), 128, STEPS),
+]
+
+
+def compare(seeds: int, with_rejax: bool) -> list[dict[str, Any]]:
+    """Rows of the evaluated return: its mean over the whole curve, and its last point."""
+    rows = []
+    for case in CASES:
+        curves = {x: _ours(case._replace(precision=x), seeds) for x in ("float32", "bfloat16")}
+        if with_rejax:
+            curves["rejax"] = _rejax(case, seeds)
+        rows += [
+            {
+                "variant": f"{case.algorithm}, {name}",
+                "mean_return": curve.mean(),
+                "standard_error": standard_error(curve.mean(axis=1)),
+                "final_return": curve[:, -1].mean(),
+                "final_standard_error": standard_error(curve[:, -1]),
+            }
+            for name, curve in curves.items()
+        ]
+    return rows
+
+
+def _ours(settings: Settings, seeds: int) -> np.ndarray:
+    """Returns (seeds, POINTS)."""
+    agent = our_agent(settings, learning_starts=WARM_UP, rollout_steps=STEPS // POINTS, **FIELDS)
+    init, step = parallel.jit(agent.init, once=True), parallel.jit(agent.step)
+    env, returns = make(f"gymnax/{settings.env}", EPISODES), np.zeros((seeds, POINTS))
+    for seed in range(seeds):
+        state = init(jax.random.key(seed))
+        for point in range(POINTS):
+            state, _ = step(state)
+            returns[seed, point] = evaluate(agent.policy(state), env, EPISODES, seed).mean_return
+    return returns
+
+
+def _rejax(settings: Settings, seeds: int) -> np.ndarray:
+    """Returns (seeds, POINTS) of its own evaluations, in which its SAC samples actions."""
+    schedule = {"total_timesteps": STEPS, "eval_freq": STEPS // POINTS, "fill_buffer": WARM_UP}
+    algorithm = rejax_agent(settings, skip_initial_evaluation=True, **schedule, **FIELDS)
+    returns = jax.jit(lambda key: algorithm.train(key)[1][1].mean(axis=1))
+    return np.array([returns(key) for key in jax.random.split(jax.random.PRNGKey(0), seeds)])
