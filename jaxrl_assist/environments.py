@@ -10,14 +10,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from jaxrl_bridges import assistive_gym
+from jaxrl_bridges import assistive_gym, opensim
 from jaxrl_bridges.extras import require
+from jaxrl_bridges.opensim.library import package_folder
 from jaxrl_bridges.pool import cores
 
 MAX_ENVS = 2**20
 DRINKING = {"drinking": False, "drinking-terminating": True}  # whether each terminates
 JAX_FAMILIES = ("gymnax", "brax")
-BRIDGED_FAMILIES = ("assistive-gym", "gymnasium")
+BRIDGED_FAMILIES = ("assistive-gym", "opensim", "gymnasium")
 
 # What `make` was asked for, so that a stored run can name its environment.
 _origins: weakref.WeakKeyDictionary[Any, tuple[str, dict[str, Any]]] = weakref.WeakKeyDictionary()
@@ -85,6 +86,12 @@ def simulator(name: str, path: str | os.PathLike[str] | None = None) -> tuple[st
         assistive_gym.find_checkout(path)
         # Its episodes all end on the same step, so one process a core is enough for the spares.
         return name, {"workers": cores(), "spares": True}
+    if family == "opensim":
+        if name not in opensim.NAMES:
+            raise _unknown(name)
+        package_folder("opensim")
+        # A reset is quick, and one step at `reference` has been seen to take 15 s.
+        return name, {"spares": False, "timeout": 600.0}
     if "BulletEnv" in rest and ":" not in rest:
         require("pybullet_envs_gymnasium", "pybullet")
     return rest, {}
@@ -94,6 +101,10 @@ def _jax_factory(name: str) -> Callable[..., Any]:
     family, _, rest = name.partition("/")
     if family in JAX_FAMILIES:
         return partial(importlib.import_module(f"jaxrl_assist.adapters.{family}").make, rest)
+    if family == "native":
+        from jaxrl_assist import native
+
+        return partial(native.make, rest)
     if name in DRINKING:
         from jaxrl_assist import drinking
 
@@ -102,7 +113,9 @@ def _jax_factory(name: str) -> Callable[..., Any]:
 
 
 def _unknown(name: str) -> ValueError:
-    close = difflib.get_close_matches(name, [*DRINKING, *assistive_gym.NAMES], n=1, cutoff=0.5)
-    families = ", ".join(f"{family}/" for family in BRIDGED_FAMILIES + JAX_FAMILIES)
+    close = difflib.get_close_matches(
+        name, [*DRINKING, *assistive_gym.NAMES, *opensim.NAMES], n=1, cutoff=0.5
+    )
+    families = ", ".join(f"{family}/" for family in ("native", *BRIDGED_FAMILIES, *JAX_FAMILIES))
     hint = f"did you mean {close[0]}?" if close else f"most names start with one of {families}"
     return ValueError(f"no environment is named {name!r}: {hint} (`jaxrl-assist envs` lists them)")

@@ -20,6 +20,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
         "workers": partial(_step, "gymnasium/CartPole-v1"),
         "pybullet": partial(_step, "gymnasium/InvertedPendulumBulletEnv-v0"),
         "assistive-gym": partial(_step, "assistive-gym/FeedingBaxter-v1"),
+        "opensim": partial(_step, "opensim/Prosthetics-v2"),
         "gymnax": partial(_step, "gymnax/CartPole-v1"),
         "brax": partial(_installed, "brax"),
     }

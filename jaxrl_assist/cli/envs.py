@@ -13,10 +13,12 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     import gymnasium
 
+    from jaxrl_assist import native
     from jaxrl_assist.environments import DRINKING, JAX_FAMILIES, names_a_bridge
-    from jaxrl_bridges import assistive_gym
+    from jaxrl_bridges import assistive_gym, opensim
 
-    names = [*DRINKING, *assistive_gym.NAMES]
+    names = [*DRINKING, *assistive_gym.NAMES, *opensim.NAMES]
+    names += [f"native/{name}" for name in native.names()]
     with contextlib.suppress(ModuleNotFoundError):
         importlib.import_module("pybullet_envs_gymnasium")
     names += [f"gymnasium/{name}" for name in gymnasium.registry if not names_a_bridge(name)]
