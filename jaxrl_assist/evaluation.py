@@ -31,6 +31,7 @@ class Evaluation:
     last: dict[str, np.ndarray]
     mean: dict[str, np.ndarray]
     peak: dict[str, np.ndarray]
+    lost: int  # episodes that a failed simulator cut short, and that others replaced
 
     @property
     def mean_return(self) -> float:
@@ -57,7 +58,8 @@ class _Tally(NamedTuple):
     collector: collect.Collector
     played: Array  # (num_envs,) whole episodes so far
     running: Any  # (sums, maxima) of `info` over each episode in progress
-    scores: Any  # an Evaluation's fields, each (episodes,)
+    scores: Any  # an Evaluation's arrays, each (episodes,)
+    lost: Array
 
 
 def evaluate(policy: Any, env: Env, episodes: int = 100, seed: int = 0) -> Evaluation:
@@ -81,7 +83,8 @@ def evaluate(policy: Any, env: Env, episodes: int = 100, seed: int = 0) -> Evalu
             waited = 0 if moved.any() else waited + steps
             if waited > MAX_EPISODE_STEPS:
                 raise ValueError(f"no episode ended in {MAX_EPISODE_STEPS} steps: set a time limit")
-        return Evaluation(*jax.tree.map(np.asarray, tally.scores))
+        returns, lengths, last, mean, peak = jax.tree.map(np.asarray, tally.scores)
+        return Evaluation(returns, lengths, last, mean, peak, int(tally.lost))
 
 
 class _Game:
@@ -121,7 +124,7 @@ def _begin(game: _Game, player: Any, seed: Array) -> _Tally:
     keys = [name for name, value in seen.step.info.items() if value.shape == (n,)]
     each_episode, each_env = jnp.zeros(game.episodes), dict.fromkeys(keys, jnp.zeros(n))
     scores = (each_episode, each_episode, *[dict.fromkeys(keys, each_episode)] * 3)
-    return _Tally(collector, jnp.zeros(n, jnp.int32), (each_env, each_env), scores)
+    return _Tally(collector, jnp.zeros(n, jnp.int32), (each_env, each_env), scores, jnp.int32(0))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -140,7 +143,8 @@ def _play(game: _Game, player: Any, tally: _Tally, steps: int) -> _Tally:
         row = (total, length, info, {k: x / length for k, x in sums.items()}, maxima)
         slot = jnp.where(seen.finished, tally.played * n + jnp.arange(n), game.episodes)
         scores = jax.tree.map(lambda to, x: to.at[slot].set(x, mode="drop"), tally.scores, row)
-        return _Tally(collector, tally.played + seen.finished, (sums, maxima), scores)
+        lost = tally.lost + (~seen.step.valid & (tally.played < game.share)).sum(dtype=jnp.int32)
+        return _Tally(collector, tally.played + seen.finished, (sums, maxima), scores, lost)
 
     return jax.lax.while_loop(
         lambda carry: (carry[0] < steps) & (carry[1].played < game.share).any(),

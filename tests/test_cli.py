@@ -33,7 +33,8 @@ def command(capfd):
 def run(tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "counter"
     line = f"train ppo {ENV} --steps 2e3 --seeds 2 --learning-rate 0.03 {TINY} --out {out} --json"
-    result = json.loads(python("-m", "jaxrl_assist", *line.split(), "--env-option", "length=4"))
+    options = ["--env-option", "length=4", "--env-option", 'info_keys=["success","force_on_human"]']
+    result = json.loads(python("-m", "jaxrl_assist", *line.split(), *options))
     assert result["steps"] == 2000
     assert result["worker_restarts"] == 0
     assert min(result["steps_per_second"], result["compile_seconds"]) > 0
@@ -52,6 +53,19 @@ def test_resume_needs_no_flags_again_and_refuses_changed_ones(run, command, capf
     assert main(f"train ppo {ENV} --out {run} --resume --gamma 0.5".split()) == 1
     assert "its gamma is 0.99, not 0.5" in capfd.readouterr().err
     assert command(f"train ppo {ENV} --out {run} --resume --steps 2400")["steps"] == 2400
+
+
+def test_sigterm_saves_a_background_job(tmp_path):
+    line = f"train ppo {ENV} --steps 1e9 {TINY} --out {tmp_path}"
+    deaf = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]  # to SIGINT, as a script's `&` makes a job
+    command = [*deaf, sys.executable, "-m", "jaxrl_assist", *line.split()]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as job:
+        try:
+            assert any("return=" in text for text in job.stderr)
+        finally:
+            job.terminate()
+        assert job.wait(120) == 130
+    assert np.load(tmp_path / "seed-0/checkpoint.npz")["state/iteration"] > 0
 
 
 def test_plot_and_render_write_pictures(run, command):

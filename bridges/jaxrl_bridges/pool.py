@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 import os
+import time
 import weakref
 from collections.abc import Sequence
 from functools import partial
@@ -22,6 +23,7 @@ MAX_ENVS = 4096
 MAX_WORKERS = 512
 SLOW_RESET = 0.05  # seconds; from here on spares are worth their memory
 SPARE_WORKERS = 16  # with spares, environments get a process each, up to this many
+CLOSE_SECONDS = 0.5  # that workers get, all together, to close their simulators
 HEALTHY_STEPS = 1000  # without an episode's end, this many clear a worker's record
 
 
@@ -239,7 +241,7 @@ class Pool:
         return self._table[self._owner == index].tobytes()
 
     def _replace(self, index: int, error: SimulatorError) -> None:
-        self._workers[index].stop()
+        self._workers[index].kill(0.0)
         self._failures[index] += 1
         if self._failures[index] >= self._max_failures:
             self.close()
@@ -257,6 +259,9 @@ class Pool:
 
 
 def _release(workers: list[Any], descriptor: int) -> None:
+    for worker in workers:
+        worker.hang_up()
+    deadline = time.monotonic() + CLOSE_SECONDS
     while workers:
-        workers.pop().stop()
+        workers.pop().kill(deadline)
     os.close(descriptor)

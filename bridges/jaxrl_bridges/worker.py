@@ -9,19 +9,21 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
+import numpy as np
 import psutil
 
 from jaxrl_bridges.recipe import Recipe
-from jaxrl_bridges.simulators import Simulators
+from jaxrl_bridges.simulators import STEP, STEP_ONLY, Simulators
 from jaxrl_bridges.table import nameless_file
 
 TICK = 0.1  # seconds that a wait sleeps before it looks for an interrupt or a hang
-START_SECONDS = 120.0  # the least time allowed for a new worker's imports
+START_SECONDS = 120.0  # the least time allowed for a new worker to build its simulators
 # Workers already fill the cores; threads inside them would only compete.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -48,8 +50,11 @@ class LocalWorker:
     def wait(self, timeout: float, progress: Callable[[], object]) -> Any:
         return self._reply and json.loads(self._reply)
 
-    def stop(self) -> None:
+    def hang_up(self) -> None:
         self._simulators.close()
+
+    def kill(self, deadline: float) -> None:
+        """There is no process to end."""
 
 
 _running: set["Worker"] = set()
@@ -82,6 +87,8 @@ class Worker:
 
     def send(self, command: bytes) -> None:
         """Queue a command. If the worker is dead, `wait` says so."""
+        if not self._pending and command.startswith((STEP, STEP_ONLY)):
+            self._started = True  # its simulators are built
         self._pending += 1
         with contextlib.suppress(ConnectionError):
             self._connection.send_bytes(command)
@@ -105,14 +112,17 @@ class Worker:
                 raise SimulatorError(f"it hung for {stalled:.0f} s", self._last_words())
         return reply
 
-    def stop(self) -> None:
-        """Give an idle worker a moment to close its simulators, then kill all that is left."""
+    def hang_up(self) -> None:
+        """Tell the worker to close its simulators and exit."""
+        self._connection.close()
+
+    def kill(self, deadline: float) -> None:
+        """End all that is left of it; an idle worker gets until `deadline` to exit by itself."""
         if self not in _running:
             return
-        self._connection.close()
         if not self._pending:
             with contextlib.suppress(psutil.TimeoutExpired):
-                self._process.wait(0.5)
+                self._process.wait(max(deadline - time.monotonic(), 0))
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
         self._let_go()
@@ -130,7 +140,6 @@ class Worker:
         if reply and "error" in reply:
             raise SimulatorError(reply["error"], reply["trace"])
         self._pending -= 1
-        self._started = True
         return reply
 
     def _last_words(self) -> str:
@@ -186,6 +195,7 @@ def _fork(recipe: Recipe, descriptors: tuple[int, ...]) -> int:
         return pid
     try:
         os.setpgid(0, 0)
+        np.random.seed()  # or simulators that use the global generator would all draw alike
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # a notebook's need its threads
         serve(recipe, Descriptors(*descriptors))

@@ -1,6 +1,7 @@
 """`jaxrl-assist eval`."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from jaxrl_assist.cli import flags, trained
@@ -16,6 +17,13 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         "--episodes", type=flags.count, default=100, metavar="N", help="of each training seed (100)"
     )
     parser.add_argument("--seed", type=flags.count, default=0, metavar="S", help="of the episodes")
+    parser.add_argument(
+        "--ensemble",
+        type=Path,
+        nargs="*",
+        metavar="DIR",
+        help="play the seeds as one policy, together with these runs or policies",
+    )
     flags.add_env_flags(parser)
 
 
@@ -25,15 +33,22 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_assist.environments import names_a_bridge, opened
     from jaxrl_assist.evaluation import evaluate
     from jaxrl_assist.export.stored import load_policy
-    from jaxrl_assist.runs.folder import find_policies
+    from jaxrl_assist.runs.folder import DIVERGED, find_policies
     from jaxrl_assist.stats import standard_error
 
-    policies = [load_policy(path) for path in find_policies(args.run, args.run_seed)]
+    paths = find_policies(args.run, args.run_seed)
+    policies = [load_policy(path) for path in paths]
+    if args.ensemble is not None:
+        from jaxrl_assist.ensembles import ensemble
+
+        policies = [ensemble([*policies, *args.ensemble])]
     name, options = trained.environment_for(policies[0].numpy.graph, args.env)
     options["num_envs"] = min(max(args.episodes, 1), JAX_ENVS)
     if names_a_bridge(name):
         # Spares would prepare episodes that are never played.
         options |= {"num_envs": min(options["num_envs"], BRIDGED_ENVS), "spares": False}
+    if name.startswith("opensim/") and flags.env_flags(args).get("fidelity") == "fast":
+        raise ValueError("OpenSim's tasks are scored at reference fidelity: drop --fidelity")
     flags.use_compilation_cache()
     with opened(name, **options | flags.env_flags(args)) as env:
         scores = [evaluate(policy, env, args.episodes, args.seed) for policy in policies]
@@ -47,5 +62,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         "standard_error": standard_error(means if len(means) > 1 else scores[0].returns),
         "seed_returns": means,
         "seed_steps": [policy.numpy.graph.get("steps") for policy in policies],
+        "diverged": [path.parent.name for path in paths if path.with_name(DIVERGED).exists()],
+        "lost_episodes": sum(score.lost for score in scores),
         "returns": np.concatenate([score.returns for score in scores]),
     }

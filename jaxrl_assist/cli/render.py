@@ -22,4 +22,5 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     path = find_policies(args.run, args.run_seed)[0]
     policy, out = load(path), flags.output_file(args, path.with_name("episode.gif"))
     name, options = trained.environment_for(policy.graph, args.env)
+    options.pop("info_keys", None)  # the pool's, and a film is made without one
     return render(policy, name, out, seed=args.seed, seconds=args.seconds, **options)

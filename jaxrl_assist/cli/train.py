@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     plan = {"steps": steps, "seed": seeds[0], "seeds": len(seeds), "init": init} | given
     flags.use_compilation_cache()
     # A cluster's request to stop saves the run as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with opened(args.env, runs=plan["seeds"], **options | flags.env_flags(args)) as env:
             agent = algorithm(args.algorithm)[0](env, config)

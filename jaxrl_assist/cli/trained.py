@@ -15,13 +15,16 @@ def environment_for(header: dict[str, Any], name: str | None) -> tuple[str, dict
     from jaxrl_assist.runs.folder import PLACEMENT
     from jaxrl_bridges import opensim
 
-    # OpenSim's tasks share the options that shape observations and actions.
-    on_opensim = {header.get("env"), name or header.get("env")} <= set(opensim.NAMES)
-    if name not in (None, header.get("env")) and not on_opensim:
-        return name, {}
-    if header.get("env") is None:
+    own, stored = header.get("env"), header.get("env_options", {})
+    if (name := name or own) is None:
         raise ValueError("this policy's environment has no name: give --env")
-    dropped = PLACEMENT - {"path"} | {"num_envs", "fidelity"}
+    # OpenSim's tasks share the options that shape observations and actions.
+    on_opensim = {own, name} <= set(opensim.NAMES)
+    dropped = PLACEMENT | {"num_envs", "fidelity"}
     dropped |= opensim.REWARD_OPTIONS if on_opensim else set()
-    options = {k: x for k, x in header["env_options"].items() if k not in dropped}
-    return name or header["env"], options
+    options = {k: x for k, x in stored.items() if k not in dropped and (name == own or on_opensim)}
+    # A checkout serves all its tasks, but may lie elsewhere on this machine.
+    same_family = own is not None and name.partition("/")[0] == own.partition("/")[0]
+    if same_family and stored.get("path") and Path(stored["path"]).exists():
+        options["path"] = stored["path"]
+    return name, options

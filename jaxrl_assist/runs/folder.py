@@ -15,6 +15,7 @@ SETTINGS = "run.json"
 POLICY = "policy.npz"
 CHECKPOINT = "checkpoint.npz"
 METRICS = "metrics.csv"
+DIVERGED = "diverged"  # an empty file, in the folder of a seed that reached NaN
 LOCK = ".lock"
 
 # What a resumed run must share with the stored one.

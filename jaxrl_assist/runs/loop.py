@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import logging
 import math
 import signal
 import threading
@@ -21,8 +20,6 @@ from jaxrl_algorithms.agent import Agent, State
 from jaxrl_assist.runs.checkpoint import load_learned
 from jaxrl_assist.runs.program import MAX_CHUNK, configs, pick, program, stack, state_bytes
 from jaxrl_assist.runs.seed import Seed
-
-log = logging.getLogger(__name__)
 
 CHUNK_SECONDS = 0.5  # of work between two looks at the results
 
@@ -79,6 +76,11 @@ class Loop:
 
         with self._stopping_the_bridge():
             parallel.run_blocks(lambda block: (begin(block), block.states), self.blocks)
+        for seed in self.seeds:
+            if not seed.live:
+                seed.save(self.final[seed.seed])  # a crash may have left its policy behind
+        if self.program.donates and self.seeds[0].folder:
+            self._save()  # else a NaN before the first save would leave nothing
 
     def run(self, checkpoint_seconds: float, progress: bool) -> float:
         """Train to the end, and return the steps a second."""
@@ -124,9 +126,7 @@ class Loop:
                 if finite[index]:
                     seed.record({name: x[index, :count] for name, x in metrics.items()})
                 else:
-                    seed.diverged = True
-                    message = "seed %d reached NaN after step %d and has stopped; %s"
-                    log.warning(message, seed.seed, seed.steps, "its last good checkpoint is kept")
+                    seed.diverge()
                 if not seed.live and not (seed.diverged and self.program.donates):
                     self.final[seed.seed] = pick(before if seed.diverged else states, index)
                     seed.save(self.final[seed.seed])
@@ -158,15 +158,20 @@ class Loop:
 
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back until the block ends. Only the main thread ever gets it."""
+    """Hold Ctrl-C and SIGTERM back until the block ends. Only the main thread handles them."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     held: list[int] = []
-    previous = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
+    previous = {
+        number: signal.signal(number, lambda number, _: held.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+        if signal.getsignal(number) is not None  # None: a handler from C, which cannot be put back
+    }
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
         if held:
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(held[0])

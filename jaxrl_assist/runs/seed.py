@@ -11,7 +11,7 @@ from jaxrl_algorithms.agent import Agent, State
 from jaxrl_assist.environments import origin
 from jaxrl_assist.export.stored import save_policy
 from jaxrl_assist.runs.checkpoint import load_checkpoint, save_checkpoint
-from jaxrl_assist.runs.folder import CHECKPOINT, POLICY
+from jaxrl_assist.runs.folder import CHECKPOINT, DIVERGED, POLICY
 from jaxrl_assist.runs.metrics import MetricsFiles, Row, merge
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class Seed:
         self.rows: list[Row] = []
         self.diverged = False
         self.latest_return = math.nan
-        self._agent, self._folder, self._callback = agent, folder, callback
+        self._agent, self.folder, self._callback = agent, folder, callback
         self._per_row = -(-target // MAX_ROWS)
         self._waiting: dict[str, np.ndarray] = {}  # iterations that do not yet fill a row
         self._files: MetricsFiles | None = None
@@ -48,14 +48,19 @@ class Seed:
 
     def open(self, like: State) -> State | None:
         """Open the files. Return the checkpoint's state, if there is one to go on from."""
-        if self._folder is None:
+        if self.folder is None:
             return None
         state, size = None, 0
-        if (self._folder / CHECKPOINT).exists():
-            state, about = load_checkpoint(self._folder / CHECKPOINT, like)
-            self.iterations = self._saved = int(state.iteration)
+        if (self.folder / CHECKPOINT).exists():
+            state, about = load_checkpoint(self.folder / CHECKPOINT, like)
+            self.iterations = int(state.iteration)
             size = about["metrics_bytes"]
-        self._files = MetricsFiles(self._folder, self.steps, size)
+        elif (self.folder / POLICY).exists():
+            raise FileNotFoundError(
+                f"{self.folder} has a policy but no {CHECKPOINT}: resuming would overwrite it"
+            )
+        (self.folder / DIVERGED).unlink(missing_ok=True)
+        self._files = MetricsFiles(self.folder, self.steps, size)
         return state
 
     def record(self, metrics: dict[str, np.ndarray]) -> None:
@@ -66,6 +71,14 @@ class Seed:
         self._waiting = {k: np.append(self._waiting.get(k, x[:0]), x) for k, x in metrics.items()}
         self._log(len(self._waiting["episodes"]) // self._per_row * self._per_row)
 
+    def diverge(self) -> None:
+        """Stop, and leave a mark so that `eval` does not pass this seed off as finished."""
+        self.diverged = True
+        kept = "; its last good checkpoint is kept" if self.folder else ""
+        log.warning("seed %d reached NaN after step %d and stopped%s", self.seed, self.steps, kept)
+        if self.folder:
+            (self.folder / DIVERGED).touch()
+
     def report(self) -> None:
         """Hand the callback the rows that it has not seen."""
         while self._callback and self._reported < len(self.rows):
@@ -75,17 +88,17 @@ class Seed:
     def save(self, state: State) -> None:
         """Store `state`, which is where `record` has got to."""
         self._log(len(self._waiting.get("episodes", ())))
-        if self._folder is None or self._files is None or self._saved == self.iterations:
+        if self.folder is None or self._files is None or self._saved == self.iterations:
             return
+        save_checkpoint(self.folder / CHECKPOINT, state, metrics_bytes=self._files.size)
         if self._exportable:
             name, options = origin(self._agent.env)
             policy, about = self._agent.policy(state), {"env": name, "env_options": options}
             try:
-                save_policy(self._folder / POLICY, policy, steps=self.steps, **about)
+                save_policy(self.folder / POLICY, policy, steps=self.steps, **about)
             except ValueError as error:
                 self._exportable = False
                 log.warning("%s. Its checkpoint is whole: resume the run to get it back.", error)
-        save_checkpoint(self._folder / CHECKPOINT, state, metrics_bytes=self._files.size)
         self._saved = self.iterations
 
     def _log(self, count: int) -> None:

@@ -79,12 +79,13 @@ def train(
         raise ValueError("resuming needs `out`, the folder of the run")
     if out is not None:
         folder.check_destination(out, resume)
-    origins = [] if init is None else _checkpoints(init, agent)
     numbers = list(range(seed, seed + seeds))
     members = [
         Seed(agent, n, target, None if out is None else folder.seed_folder(out, n), callback)
         for n in numbers
     ]
+    resumed = all(m.folder and (m.folder / folder.CHECKPOINT).exists() for m in members)
+    origins = [] if init is None or resumed else _checkpoints(init, agent)
     began, restarts = time.perf_counter(), bridge.pool.restarts if bridge else 0
     loop = Loop(agent, members, bridge)
     compile_seconds = time.perf_counter() - began

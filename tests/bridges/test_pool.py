@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -120,6 +121,23 @@ def test_an_action_that_is_not_finite_never_reaches_a_simulator():
         step = pool.step([[0.5], [np.nan], [0.5], [0.5]])
         assert step["valid"].tolist() == [True, False, True, True]
         assert step["obs"][:, 1].tolist() == [2, 0, 2, 2]
+        assert pool.restarts == 0
+
+
+def test_forked_workers_do_not_share_numpys_global_generator():
+    def build():
+        env = Counter()
+        env.observe = lambda: np.random.rand(2)
+        return env
+
+    np.random.seed(0)
+    with Pool(build, 4, workers=4) as pool:
+        assert len(np.unique(pool.reset(0)[:, 0])) == 4
+
+
+def test_building_a_simulator_may_take_longer_than_a_step():
+    with Pool(lambda: (time.sleep(0.6), Counter())[1], 2, workers=2, timeout=0.2) as pool:
+        pool.reset(0)
         assert pool.restarts == 0
 
 

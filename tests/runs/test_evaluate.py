@@ -54,6 +54,7 @@ def test_on_a_bridge_seeds_are_apart_from_training_and_lost_episodes_are_replaye
         assert env.pool.restarts == 1
         state, _ = env.reset(jax.random.key(0))
         assert env.step(state, np.zeros((3, 1)))[1].info["training"].all()
+    assert scores.lost == 3
     assert not scores.peak["training"].any()
     assert scores.summary() == {
         "mean_return": 2.5,

@@ -81,6 +81,7 @@ def test_nan_stops_one_seed_and_keeps_its_last_good_checkpoint(agent, tmp_path, 
     assert run.diverged == [1]
     assert run.steps == 30 * STEP
     assert "seed 1 reached NaN" in caplog.text
+    assert [path.parent.name for path in tmp_path.glob("*/diverged")] == ["seed-1"]
     state, _ = load_checkpoint(tmp_path / "seed-1/checkpoint.npz", run.states[0])
     assert 0 < state.iteration <= 10
     chex.assert_tree_all_finite((state.actor, state.critic))
@@ -116,6 +117,10 @@ def test_nothing_is_overwritten(agent, tmp_path):
         train(agent, 2, out, seeds=2, resume=True)
     with FileLock(out / ".lock"), pytest.raises(BlockingIOError, match="another process"):
         train(agent, 2, out, resume=True)
+    del before[out / "seed-0/checkpoint.npz"], before[out / "run.json"]
+    (out / "seed-0/checkpoint.npz").unlink()
+    with pytest.raises(FileNotFoundError, match="resuming would overwrite it"):
+        train(agent, 2, out, resume=True)
     assert before == {path: path.read_bytes() for path in before}
 
 
@@ -139,14 +144,16 @@ def test_step_counts_survive_32_bits(agent, tmp_path):
 
 
 def test_fine_tuning_starts_from_the_stored_networks(agent, tmp_path):
-    source = train(agent, 5, tmp_path)
+    source, out = train(agent, 5, tmp_path / "source"), tmp_path / "tuned"
     other = ja.Batched(Match(discrete=True), 8, 10)
     frozen = ja.ppo(other, CONFIG.replace(learning_rate=0.0))
-    tuned = ja.train(frozen, 32, seed=9, init=tmp_path, progress=False)
+    tuned = ja.train(frozen, 32, seed=9, init=source.out, out=out, progress=False)
     chex.assert_trees_all_equal(tuned.policy().params, source.policy().params)
     assert tuned.policy().normaliser["time"].count == 5 * STEP + 32
     with pytest.raises(ValueError, match="its activation is tanh, not relu"):
-        ja.train(ja.ppo(other, CONFIG.replace(activation="relu")), 32, init=tmp_path)
+        ja.train(ja.ppo(other, CONFIG.replace(activation="relu")), 32, init=source.out)
+    moved = ja.train(frozen, 64, seed=9, init=tmp_path / "gone", out=out, resume=True)
+    assert moved.steps == 64
 
 
 def test_own_networks_and_optimisers_train_store_and_reload(tmp_path):
