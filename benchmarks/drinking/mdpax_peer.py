@@ -42,12 +42,12 @@ class Tables(Problem):
 
 
 def measure(path: str, bits: str, batch: int) -> dict[str, Any]:
-    *tables, discount, epsilon = np.load(path).values()
+    *tables, discount, epsilon, sweeps = np.load(path).values()
     options = {"gamma": float(discount), "epsilon": float(epsilon), "max_batch_size": batch}
 
     def solve(solver: Any) -> np.ndarray:
         solver.values, solver.iteration = jnp.zeros_like(solver.values), 0
-        return np.asarray(solver.solve().policy)
+        return np.asarray(solver.solve(max_iterations=int(sweeps)).policy)
 
     building, solver = timed(
         lambda: ValueIteration(
@@ -60,6 +60,7 @@ def measure(path: str, bits: str, batch: int) -> dict[str, Any]:
         "seconds": seconds,
         "cold": building + first,
         "policy": policy.ravel().tolist(),
+        "sweeps": solver.iteration,
         "settings": f"float{bits}, batches of {batch:,}",
     }
 
