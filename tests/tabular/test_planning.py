@@ -87,6 +87,15 @@ def test_terminal_states_are_worth_nothing_and_a_policy_is_scored_exactly():
     np.testing.assert_allclose(q, [[0.95, 1], [0, 0]], atol=1e-6)
 
 
+@pytest.mark.parametrize("discount", [0.5, 0.999, 0.9999])
+def test_a_small_loss_at_every_step_is_not_optimal_and_a_tie_is(discount):
+    # Actions 0 and 1 tie by different routes, 2 earns less, and 3 is forbidden.
+    matrices = np.random.default_rng(0).dirichlet(np.ones(50), (4, 50))
+    mdp = tabular.from_matrices(matrices, np.tile([1, 1, 0.91, -1e6], (50, 1)), discount)
+    optimal = [bool(tabular.score_policy(mdp, np.full(50, a)).optimal) for a in range(4)]
+    assert optimal == [True, True, False, False]
+
+
 def test_a_stack_of_mdps_is_solved_under_vmap():
     mdps = [random_mdp(20, 3, 8, seed=seed)[0] for seed in range(3)]
     together = jax.vmap(tabular.value_iteration)(jax.tree.map(lambda *x: np.stack(x), *mdps))

@@ -79,11 +79,18 @@ def action_values(mdp: FiniteMDP, values: ArrayLike) -> Array:
 
 @jax.jit
 def score_policy(mdp: FiniteMDP, policy: ArrayLike, tolerance: float = 1e-4) -> Score:
-    """Judge `policy`, (S,), exactly. A gain under `tolerance` of the largest value is a tie."""
+    """Judge `policy`, (S,), on the model. A gain under `tolerance` of its largest reward is a tie.
+
+    A gain recurs at every step, so it is set against a step's reward and not against a value.
+    """
+    policy, backup = jnp.asarray(policy), _backup(mdp)
     values = evaluate_policy(mdp, policy, threshold=0.0)
-    q = _backup(mdp)(values)
-    gain = _best(q) - _chosen(q, jnp.asarray(policy))
-    return Score((mdp.start * values).sum(), gain.max() <= tolerance * jnp.abs(values).max())
+    q = backup(values)
+    # The policy's own rewards: a huge penalty on an action that it avoids must excuse nothing.
+    rewards = _chosen(backup(jnp.zeros_like(values)), policy)
+    # Rounding enters both actions' sums, and the values under them.
+    tie = jnp.maximum(tolerance * jnp.abs(rewards).max(), 4 * _resolvable(0.0, values))
+    return Score((mdp.start * values).sum(), (_best(q) - _chosen(q, policy)).max() <= tie)
 
 
 def _backup(mdp: FiniteMDP) -> Callable[[Array], list[Array]]:
