@@ -8,7 +8,7 @@ from PIL import Image
 
 import jaxrl_assist as ja
 from jaxrl_assist.cli import main
-from jaxrl_assist.sweeps import blocks
+from jaxrl_assist.sweeps import blocks, search
 from jaxrl_assist.sweeps.space import settings_of
 
 QUICK = {"episodes": 30}
@@ -44,6 +44,35 @@ def test_a_grid_compiles_once_and_does_not_depend_on_its_blocks(compiles):
         "q-learning", "drinking", space, seeds=9, seed=5, config=QUICK, memory_gb=1e-9
     )
     np.testing.assert_array_equal(singly.table["training_return"], table["training_return"])
+
+
+def test_the_optimistic_start_follows_the_discount_unless_it_is_set():
+    def returns(space, config=None, **options):
+        result = ja.sweep(
+            "q-learning", "drinking", space, config=QUICK | (config or {}), env_options=options
+        )
+        return result.table["training_return"].tolist()
+
+    varied, zero = {"discount": [0.75]}, {"initial_value": 0.0}
+    assert returns(varied, reward=2.0) == returns({}, discount=0.75, reward=2.0)
+    assert returns(varied, zero) == returns({}, zero, discount=0.75) != returns(varied)
+
+
+def test_a_sweep_holds_its_folder_and_keeps_its_results(tmp_path, monkeypatch, capfd):
+    out = tmp_path / "out"
+    words = ["sweep", "q-learning", "drinking", "--episodes", "30", "--out", str(out)]
+
+    def disturbed(*args, **options):
+        monkeypatch.undo()
+        assert main(words) != 0 and "another sweep is using" in capfd.readouterr().err
+        (out / "runs.csv").write_text("mine")
+        return search.sweep(*args, **options)
+
+    monkeypatch.setattr(search, "sweep", disturbed)
+    assert main(words) == 0
+    assert [path.read_text() for path in out.iterdir()] == ["mine"]
+    (rescued,) = tmp_path.glob("*-rescued/runs.csv")
+    assert len(rescued.read_text().splitlines()) == 5
 
 
 def test_the_command_searches_at_random_over_floats_and_sizes(tmp_path, capfd):
@@ -114,6 +143,7 @@ def test_blocks_are_equal_within_the_limit_and_cover_each_run_once(runs, most):
         ("sarsa", {"learning_rate": [0.5, 0.5]}, {}, "twice"),
         ("sarsa", {"learning_rate": ja.Range(0, 1)}, {}, "needs `samples`"),
         ("sarsa", {"discount": [2]}, {}, "discount"),
+        ("sarsa", {"discount": [0.5, 1]}, {}, "discount must be at least 0 and under 1"),
         ("sarsa", {"episodes": [5]}, {"config": QUICK}, "both fixed and varied"),
         ("sarsa", {"episodes": range(1, 300)}, {}, "compiles anew"),
         ("sarsa", {}, {"steps": 5}, "counts episodes"),

@@ -1,18 +1,23 @@
 """`jaxrl-assist sweep`."""
 
 import argparse
+import contextlib
 import logging
+import tempfile
 import time
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from jaxrl_assist.cli import flags
-from jaxrl_assist.files import refuse_existing
+from jaxrl_assist.files import json_text, refuse_existing
 from jaxrl_assist.registry import CONFIGS, algorithm
 
 log = logging.getLogger(__name__)
 
 TABULAR = ("q-learning", "sarsa")
+CLAIM = ".sweeping"  # an empty file, in the folder of a sweep that is under way
 
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
@@ -43,30 +48,56 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     from jaxrl_assist.sweeps.search import sweep
 
-    stamp = time.strftime("%Y%m%d-%H%M%S")
-    out = refuse_existing(args.out or Path("runs", f"sweep-{args.algorithm}-{stamp}"))
+    name = f"sweep-{args.algorithm}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+    out = args.out or Path("runs", name)
     defaults = vars(_config_class(args.algorithm)())
     space = dict(_dimension(text, defaults) for text in args.vary)
     if len(space) < len(args.vary):
         raise ValueError("--vary names a field twice: list all its values at once")
-    out.mkdir(parents=True, exist_ok=True)  # now, so that a bad place is known before the work
     flags.use_compilation_cache()
     given = ("seeds", "seed", "samples", "steps", "eval_episodes", "memory_gb")
-    try:
+    with _claimed(out):
         result = sweep(
             args.algorithm,
             args.env,
             space,
             config=flags.config_flags(args),
             env_options=flags.env_flags(args),
-            **{name: getattr(args, name) for name in given},
+            **{key: getattr(args, key) for key in given},
         )
-    except BaseException:
-        out.rmdir()
-        raise
-    result.save(out)
-    log.info("the tables and the heat map are in %s", out)
+        _save(result, out, out.parent / f"{name}-rescued", Path(tempfile.gettempdir(), name))
     return result.summary()
+
+
+@contextlib.contextmanager
+def _claimed(out: Path) -> Iterator[None]:
+    """Hold the new or empty folder `out` for this sweep alone, from before the work begins."""
+    claim, new = out / CLAIM, not out.exists()
+    if claim.exists():
+        raise FileExistsError(f"another sweep is using {out}, or was killed: choose another name")
+    refuse_existing(out).mkdir(parents=True, exist_ok=True)
+    claim.touch(exist_ok=False)  # of two sweeps that get this far together, one fails here
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            claim.unlink()
+            if new:
+                out.rmdir()  # only if it is still empty
+
+
+def _save(result: Any, *folders: Path) -> None:
+    """Write the results into the first of `folders` that takes them."""
+    for folder in folders:
+        try:
+            result.save(folder)
+        except OSError as error:
+            log.warning("cannot save in %s: %s", folder, error)
+        else:
+            log.info("the tables and the heat map are in %s", folder)
+            return
+    log.error("%s", json_text(result.summary()))
+    raise OSError("no folder took the results: their summary is above")
 
 
 def _config_class(name: str) -> Any:

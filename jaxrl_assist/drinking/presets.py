@@ -1,6 +1,9 @@
 """The learners' settings on the drinking model: the paper's, and our defaults."""
 
 import math
+from typing import Any
+
+import numpy as np
 
 from jaxrl_algorithms.dqn import DQNConfig
 from jaxrl_algorithms.tabular import FiniteMDP, TabularConfig
@@ -16,6 +19,12 @@ def training_mdp(model: DrinkingModel, settings: str = "default") -> FiniteMDP:
     """The tables to learn from. By default an episode starts anywhere, so no level is rare."""
     mdp, live = model.mdp(), ~model.terminal
     return mdp if _is_paper(settings) else mdp._replace(start=live / live.sum())
+
+
+def optimistic_value(model: DrinkingModel, discount: Any) -> Any:
+    """No action is worth more at `discount`, so every one is tried before it is passed over."""
+    model.replace(discount=float(np.max(discount))).check()
+    return max(model.reward, 0.0) / (1 - discount)
 
 
 def tabular_preset(model: DrinkingModel, settings: str = "default") -> TabularConfig:
@@ -34,8 +43,7 @@ def tabular_preset(model: DrinkingModel, settings: str = "default") -> TabularCo
     return paper.replace(
         # The terminating model's targets are noisy, so at a constant rate updates never die down.
         learning_rate_decay=1 / model.levels,
-        # No action is worth more, so every one is tried before it is passed over.
-        initial_value=max(model.reward, 0.0) / (1 - model.discount),
+        initial_value=optimistic_value(model, model.discount),
         threshold=paper.threshold * (model.reward - model.penalty) / 2,
         # An episode can be quiet by staying among the levels that are already learned.
         patience=float(model.levels),

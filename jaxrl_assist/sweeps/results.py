@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -89,11 +90,13 @@ class Sweep:
         return figure
 
     def save(self, folder: PathLike) -> None:
-        """Write runs.csv, summary.csv and heat_map.png into a new folder.
+        """Write runs.csv, summary.csv and heat_map.png into `folder`, replacing nothing.
 
         Where a stopping rule ended runs, heat_map_steps.png shows how soon.
         """
-        folder = refuse_existing(folder)
+        folder = Path(folder)
+        for name in ("runs.csv", "summary.csv", "heat_map.png", "heat_map_steps.png"):
+            refuse_existing(folder / name)
         write_table(folder / "runs.csv", _rows(self.table))
         write_table(folder / "summary.csv", self.summary())
         save_figure(self.heat_map(), folder / "heat_map.png")

@@ -64,10 +64,15 @@ def sweep(
     if isinstance(algorithm, str) and algorithm in LEARNERS:
         if steps is not None:
             raise ValueError(f"{algorithm} counts episodes, not steps: set the config's `episodes`")
-        mdp, base = tabular.problem(env, options)
+        mdp, base, initial_value = tabular.problem(env, options)
         chosen, runs = plan(base, "discount")
+        # A whole config sets every field.
+        given = {*space, *(vars(config) if isinstance(config, type(base)) else config or ())}
+        whole = dict(runs)
+        if initial_value and "discount" in space and "initial_value" not in given:
+            whole["initial_value"] = initial_value(runs["discount"].astype(float))
         with counter(runs) as bar:
-            metric, scores = "value", tabular.run_all(algorithm, mdp, chosen, runs, memory, bar)
+            metric, scores = "value", tabular.run_all(algorithm, mdp, chosen, whole, memory, bar)
     else:
         factory, base, options, steps = _deep_defaults(algorithm, env, config, options, steps)
         chosen, runs = plan(base)

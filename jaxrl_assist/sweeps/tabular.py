@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import jax
@@ -28,17 +28,25 @@ MAX_BLOCK = 4096
 MAX_BLOCK_STEPS = 10**9  # Ctrl-C waits for the blocks under way
 
 
-def problem(env: Any, options: Mapping[str, Any]) -> tuple[FiniteMDP, TabularConfig]:
+class Problem(NamedTuple):
+    mdp: FiniteMDP
+    config: TabularConfig
+    # The config's `initial_value` at other discounts, where it depends on them.
+    initial_value: Callable[[np.ndarray], np.ndarray] | None = None
+
+
+def problem(env: Any, options: Mapping[str, Any]) -> Problem:
     """The tables of `env`, and the settings that suit them."""
     if isinstance(env, FiniteMDP):
         if options:
             raise ValueError("env_options are for an environment that is given by name")
-        return env, TabularConfig()
+        return Problem(env, TabularConfig())
     if isinstance(env, str) and env in DRINKING:
         from jaxrl_assist.drinking import model, presets
 
         drinking = model.named_model(**{"terminating": DRINKING[env], **options})
-        return presets.training_mdp(drinking), presets.tabular_preset(drinking)
+        optimistic = partial(presets.optimistic_value, drinking)
+        return Problem(presets.training_mdp(drinking), presets.tabular_preset(drinking), optimistic)
     if not (isinstance(env, str) and env.startswith("gymnasium/")):
         names = ", ".join(DRINKING)
         raise ValueError(f"tabular learners take {names}, gymnasium/ID or a FiniteMDP, not {env!r}")
@@ -51,7 +59,7 @@ def problem(env: Any, options: Mapping[str, Any]) -> tuple[FiniteMDP, TabularCon
     with made:
         length = made.spec and made.spec.max_episode_steps
         config = TabularConfig(episode_length=length) if length else TabularConfig()
-        return from_gymnasium(made, discount), config
+        return Problem(from_gymnasium(made, discount), config)
 
 
 def run_all(
