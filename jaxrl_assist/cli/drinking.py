@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxrl_assist import drinking
 from jaxrl_assist.cli import flags
+from jaxrl_assist.drinking.controller import MAX_SAME_TIME
 from jaxrl_assist.drinking.rules import REGIONS, SOLVERS
 from jaxrl_assist.files import refuse_existing, save_figure, write_table
 
@@ -133,6 +134,8 @@ def _replay_flags(parser: argparse.ArgumentParser) -> None:
     add("--upper", type=float, default=90.0, metavar="DEGREES", help="the roll's limit (90)")
     add("--step-seconds", type=float, default=0.5, metavar="T", help="between moves (0.5)")
     add("--max-gap-seconds", type=float, default=math.inf, metavar="T", help="between samples")
+    same = f"samples in a row that may share a time ({MAX_SAME_TIME})"
+    add("--max-same-time", type=flags.count, default=MAX_SAME_TIME, metavar="N", help=same)
     flags.add_output_flags(parser, "none: a plot of force and roll, such as replay.png")
 
 
@@ -154,7 +157,7 @@ def _replay(args: argparse.Namespace) -> list[dict[str, Any]]:
 
 def _controller(args: argparse.Namespace) -> drinking.Controller:
     profile = drinking.ForceProfile.load(args.profile) if args.profile else None
-    names = ("lower", "upper", "step_seconds", "max_gap_seconds")
+    names = ("lower", "upper", "step_seconds", "max_gap_seconds", "max_same_time")
     options: dict[str, Any] = {name: getattr(args, name) for name in names}
     levels = 10 if args.levels is None else args.levels
     if args.controller == "if-else":

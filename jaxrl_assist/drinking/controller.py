@@ -15,6 +15,7 @@ from jaxrl_assist.drinking.rules import DOWN, STAY, UP
 from jaxrl_assist.drinking.stored import ForceProfile
 
 CLOCK_TOLERANCE = 1e-9  # seconds: 0.7 - 0.2 is under 0.5 in floating point
+MAX_SAME_TIME = 50  # samples: a 1 kHz sensor on a clock that ticks every 16 ms gives 16
 
 
 class Command(NamedTuple):
@@ -30,6 +31,7 @@ class Controller(ABC):
     Args:
         lower, upper: the limits of the roll. Level n is at lower + n x (upper - lower) / levels.
         max_gap_seconds: a longer silence between two samples counts as a missing reading.
+        max_same_time: more samples in a row with one timestamp count as a stopped clock.
     """
 
     def __init__(
@@ -41,17 +43,21 @@ class Controller(ABC):
         upper: float = 90.0,
         step_seconds: float = 0.5,
         max_gap_seconds: float = math.inf,
+        max_same_time: float = MAX_SAME_TIME,
     ) -> None:
         rules.check_levels(levels)
         if not 0 < step_seconds < math.inf:
             raise ValueError(f"step_seconds must be positive and finite, got {step_seconds}")
         if not max_gap_seconds > 0:
             raise ValueError(f"max_gap_seconds must be positive, got {max_gap_seconds}")
+        if not 1 <= max_same_time < math.inf:
+            raise ValueError(f"max_same_time must be at least 1 and finite, got {max_same_time}")
         self.levels = levels
         self.profile = profile or ForceProfile()
         self.upper = upper
         self.step_seconds = step_seconds
         self.max_gap_seconds = max_gap_seconds
+        self.max_same_time = max_same_time
         self.reset(lower)
 
     def reset(self, lower: float) -> None:
@@ -62,11 +68,13 @@ class Controller(ABC):
         self.level = 0
         self.fault: str | None = None
         self._sampled_at: float | None = None
+        self._same_time = 0
         self._moved_at = -math.inf
 
     def step(self, time: float, force: float | None) -> Command:
         """Take one sample: `force` in newtons, or None if it is missing, at `time` in seconds."""
         time, force = _number(time), _number(force)
+        self._same_time = self._same_time + 1 if time == self._sampled_at else 1
         self.fault = self.fault or self._fault(time, force)
         self._sampled_at = time
         if self.fault:
@@ -97,6 +105,8 @@ class Controller(ABC):
             return f"{force:g} N is too far below zero to be sensor drift"
         if not math.isfinite(time) or gap < 0:
             return "the time is missing or ran backwards"
+        if self._same_time > self.max_same_time:
+            return f"the clock has stopped: {self._same_time} samples in a row have one time"
         if gap > self.max_gap_seconds + CLOCK_TOLERANCE:
             return f"no reading came for {gap:g} s"
         return None

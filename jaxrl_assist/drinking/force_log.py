@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -20,6 +21,18 @@ MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-"}
 
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?|inf(?:inity)?)")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_SPLIT_NUMBER = re.compile(r"[+\N{MINUS SIGN}-]?\d*,\d+(?:e[+-]?\d+)?\s*[sn]?", re.IGNORECASE)
+# A comment needs its space: "#DIV/0!" and "#####" are cells that went wrong.
+_COMMENT = re.compile(r'\s*"?#(?: |$)')
+# What may stand around a name or a unit is listed, since any other sign may be a unit: %, ° or '.
+_UNIT = {
+    name: rf"[(\[{{<]?\s*(?:in[\s_]+)?(?:{'|'.join(units)})\.?\s*[)\]}}>]?"
+    for name, units in UNITS.items()
+}
+_TITLE = {
+    name: rf"""[#\s\ufeff]*(["']?){name}(?:[\s_/:.,-]*{unit})?\1[\s:]*"""
+    for name, unit in _UNIT.items()
+}
 
 
 class ForceLog(NamedTuple):
@@ -56,7 +69,7 @@ def _parse(text: str, decimal: str | None) -> ForceLog:
         raise ValueError("this is UTF-16 or not text: save it as CSV in UTF-8")
     lines = io.StringIO(text, newline=None).readlines()
     header_line, delimiter, header = _find_header(lines)
-    samples = list(_samples(lines, header_line, delimiter, header))
+    samples = list(_samples(lines, header_line, delimiter, header, decimal))
     if not samples:
         raise ValueError("no samples follow the header")
     _check_decimal_mark(samples, delimiter, decimal)
@@ -76,10 +89,10 @@ def _words(cell: str) -> list[str]:
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
     """The line number, the delimiter and the cells of the row that names both columns."""
-    failure = None
+    failure = doubt = None
     for number, line in enumerate(lines[:TITLE_LINES], 1):
         for delimiter in DELIMITERS:
-            cells = next(_reader([line], delimiter), [])
+            cells = _cells(line, delimiter)
             if not set(UNITS) <= {word for cell in cells for word in _words(cell)[:1]}:
                 continue
             try:
@@ -88,59 +101,91 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
             except ValueError as error:
                 failure = failure or f"line {number}: {error}"
                 continue
-            # A title such as "Time and force" has no numbers in columns under it.
-            if delimiter != " " or _holds_numbers(lines[number : number + 1], len(cells)):
+            if delimiter != " ":
                 return number, delimiter, cells
-    raise ValueError(failure or "no header row names the columns time and force")
+            below = _cells(next(filter(str.strip, itertools.islice(lines, number, None)), ""), " ")
+            if cells[0] == "#" and len(below) < len(cells):
+                del cells[0]  # NumPy's mark of a header, and not a column of row numbers
+            # A title such as "Time and force" has no numbers in columns under it.
+            if len(below) == len(cells) and any(map(_NUMBER.fullmatch, below)):
+                return number, delimiter, cells
+            doubt = (
+                f"line {number} is no header row: between spaces, "
+                f"each of its {len(cells)} words needs a value in the next row"
+            )
+    raise ValueError(failure or doubt or "no header row names the columns time and force")
 
 
-def _holds_numbers(lines: list[str], count: int) -> bool:
-    cells = "".join(lines).split()
-    return len(cells) == count and any(map(_NUMBER.fullmatch, cells))
-
-
-def _reader(lines: list[str], delimiter: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+def _cells(line: str, delimiter: str) -> list[str]:
+    line = line.strip() if delimiter == " " else line
+    rows = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+    return [cell.strip() for cell in next(rows, [])]
 
 
 def _column(header: list[str], name: str) -> int:
     """The index of the column `name`, whose title may add the right unit and nothing else."""
-    titles = {i: _words(cell) for i, cell in enumerate(header) if _words(cell)[:1] == [name]}
-    accepted = [[], *([*link, unit] for link in ([], ["in"]) for unit in UNITS[name])]
-    found = [i for i, words in titles.items() if words[1:] in accepted]
+    named = [i for i, cell in enumerate(header) if _words(cell)[:1] == [name]]
+    found = [i for i in named if re.fullmatch(_TITLE[name], header[i].casefold())]
     if len(found) > 1:
         raise ValueError(f"{len(found)} columns are named {name}: keep one")
     if not found:
-        raise _wrong_unit(name, header[min(titles)])
+        raise ValueError(_wrong_unit(name, header[named[0]]))
     return found[0]
 
 
-def _wrong_unit(name: str, cell: str) -> ValueError:
-    return ValueError(f"{cell.strip()!r} is not {name} in {UNITS[name][-1]}: convert and rename it")
+def _wrong_unit(name: str, cell: str) -> str:
+    return f"{cell!r} is not {name} in {UNITS[name][-1]}: convert and rename it"
 
 
 def _samples(
-    lines: list[str], header_line: int, delimiter: str, header: list[str]
+    lines: list[str], header_line: int, delimiter: str, header: list[str], decimal: str | None
 ) -> Iterator[_Sample]:
     columns = {name: _column(header, name) for name in UNITS}
-    width = max(i for i, cell in enumerate(header) if cell.strip()) + 1
+    width = max(i for i, cell in enumerate(header) if cell) + 1
+    first, last = sorted(columns.values())
     # Line by line, so that a stray quotation mark in a note cannot swallow the samples after it.
     for number, line in enumerate(lines[header_line:], header_line + 1):
-        cells = [cell.strip() for cell in next(_reader([line], delimiter), [])]
-        # A comment needs its space: "#DIV/0!" and "#####" are cells that went wrong.
-        if not any(cells) or cells[0].startswith("# "):
+        if not any(cells := _cells(line, delimiter)):
             continue
-        if any(cells[width:]):
+        if _COMMENT.match(line):
+            if first and len(cells) == len(header) and _NUMBER.fullmatch(cells[columns["time"]]):
+                raise ValueError(f"line {number} may be a comment or a sample: remove it or its #")
+            continue
+        if delimiter == " " and len(cells) != len(header):
+            raise ValueError(
+                f"line {number} has {len(cells)} cells and the header {len(header)}: "
+                "between spaces every column needs one value, so write nan for a missing one"
+            )
+        # A decimal comma can push an empty cell past the header, and leave no other trace.
+        spare = delimiter == "," and decimal != "." and len(cells) > len(header)
+        pairs = map(",".join, itertools.pairwise(cells[: last + 2]))
+        if any(cells[width:]) or (spare and any(map(_SPLIT_NUMBER.fullmatch, pairs))):
             raise ValueError(
                 f"line {number} has more cells than the header: "
                 "decimal commas need semicolons or tabs between the columns"
+                + ("" if any(cells[width:]) else "; if there are none, pass --decimal .")
             )
         cells += [""] * (width - len(cells))
         picked = {name: cells[index] for name, index in columns.items()}
-        words = {name: " ".join(_words(cell)) for name, cell in picked.items()}
-        if any(words.values()) and all(x in ("", name, *UNITS[name]) for name, x in words.items()):
-            continue  # a row of units, or the header again
-        yield _Sample(number, *(_numeral(cell, name, number) for name, cell in picked.items()))
+        if not _holds_labels(picked, number):
+            yield _Sample(number, *(_numeral(cell, name, number) for name, cell in picked.items()))
+
+
+def _holds_labels(picked: dict[str, str], line: int) -> bool:
+    """Whether this is a row of units, or the header again. Raises if it names a wrong unit."""
+    if any(map(_NUMBER.fullmatch, picked.values())):
+        return False
+    filled = {name: cell for name, cell in picked.items() if cell}
+    wrong = [
+        name
+        for name, cell in filled.items()
+        if not re.fullmatch(f"{_TITLE[name]}|{_UNIT[name]}", cell.casefold())
+    ]
+    if len(wrong) == len(filled):
+        return False
+    if wrong:
+        raise ValueError(f"line {line}: {_wrong_unit(wrong[0], filled[wrong[0]])}")
+    return True
 
 
 def _numeral(cell: str, name: str, line: int) -> str:

@@ -81,6 +81,16 @@ def test_a_bad_clock_or_a_silent_sensor_falls_back(time):
     assert controller.step(time, 1.0).action == "fallback"
 
 
+def test_a_frozen_clock_falls_back_and_a_coarse_one_does_not():
+    controller = IfElseController()
+    assert not any(controller.step(sample // 50, 1.0).fault for sample in range(200))
+    assert controller.level == 4
+    command = controller.step(3, 0.0)
+    assert command.level == 0 and "clock has stopped: 51 samples" in command.fault
+    controller.reset(lower=0)
+    assert controller.step(3, 0.0).fault is None
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
@@ -89,6 +99,7 @@ def test_a_bad_clock_or_a_silent_sensor_falls_back(time):
         (lambda: PolicyController([3] * 6, check_intent=False), "must be 0"),
         (lambda: IfElseController(lower=90), "lower < upper"),
         (lambda: IfElseController(step_seconds=math.nan), "step_seconds"),
+        (lambda: IfElseController(max_same_time=math.inf), "max_same_time"),
         (lambda: ForceProfile(hold_to=6), "hold_to < limit"),
         (lambda: ForceProfile(limit=math.inf), "limit must be a number"),
     ],

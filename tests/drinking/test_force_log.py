@@ -27,6 +27,11 @@ def read(tmp_path):
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", "  "),
         CLEAN.replace("\n", ",,\n\n,,\n"),
+        CLEAN.replace("\n", ",\n").replace("force,", "force"),
+        "# " + CLEAN.replace(",", " ") + "# the end\n",
+        CLEAN.replace(",", " ").replace("\n", " \n\n"),
+        "# time force\n1 0 0.02\n2 0.5 1.25\n3 1 -0.015\n",
+        CLEAN.replace("time,force", "# Time in seconds,Force/N"),
         CLEAN.replace("-", "\N{MINUS SIGN}"),
         "Time and force, first trial\nTime vs force\n\n" + CLEAN,
         ("sep=;\nPrüfung 3;\n" + EUROPEAN).encode("cp1252"),
@@ -57,7 +62,15 @@ def test_a_missing_force_is_kept_for_the_controller_to_see(read, row):
         (CLEAN.replace(".", ","), "line 2 has more cells than the header"),
         (CLEAN.replace("time", "time (ms)"), "'time .ms.' is not time in seconds"),
         (CLEAN.replace("force", "force [µN]").encode("cp1252"), "is not force in newtons"),
-        (CLEAN.replace("force\n", "force\nms,N\n"), "line 2: time 'ms'"),
+        (CLEAN.replace("force\n", "force\nms,N\n"), "line 2: 'ms' is not time"),
+        (CLEAN.replace("force\n", "force\ns,%\n"), "line 2: '%' is not force in newtons"),
+        (CLEAN.replace("force", "Force (%)"), "is not force in newtons"),
+        (CLEAN.replace("force", "force [-]"), "is not force in newtons"),
+        (CLEAN.replace("time", "Time (%)"), "is not time in seconds"),
+        ("time,force,note\n3,5,9,\n", "line 2 has more cells than the header"),
+        ("time force temp\n0 0.3 2.1\n1     2.1\n", "line 3 has 2 cells and the header 3"),
+        ("time force temp\n0     2.1\n", "each of its 3 words needs a value"),
+        ("note,time,force\n,0,1\n# 2 bump,1,9\n", "line 3 may be a comment or a sample"),
         (CLEAN.replace("force", "force,Force"), "2 columns are named force"),
         (CLEAN.replace("0.5,", "#DIV/0!,"), "line 3: time '#DIV/0!'"),
         (CLEAN.replace("0.5,", ","), "line 3: the time is missing"),
@@ -75,3 +88,4 @@ def test_a_mark_that_may_group_thousands_needs_the_option(read):
     with pytest.raises(ValueError, match="--decimal"):
         read("time;force\n1.250;1\n")
     assert read("time;force\n1.250;1\n", decimal=".") == [[1.25], [1]]
+    assert read("time,force\n3,5,\n", decimal=".") == [[3], [5]]
