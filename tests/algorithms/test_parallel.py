@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pytest
 
+import jaxrl_assist as ja
 from jaxrl_algorithms import parallel
 from jaxrl_algorithms.ppo import PPOConfig, ppo
 from jaxrl_algorithms.sharding import Sharded
@@ -27,6 +28,14 @@ def test_runs_and_environments_shard_over_host_devices():
 def test_devices_must_divide_the_environments():
     with pytest.raises(ValueError, match=r"devices \(4\) must divide num_envs \(6\)"):
         Sharded(ENV, jax.devices()[:1] * 4)
+
+
+def test_a_bridge_is_not_sharded():
+    with (
+        ja.make("gymnasium/CartPole-v1", workers=0) as env,
+        pytest.raises(ValueError, match="bridge"),
+    ):
+        Sharded(env)
 
 
 def test_blocks_come_back_in_order_and_errors_come_through():
