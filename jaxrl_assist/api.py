@@ -13,6 +13,7 @@ from jaxrl_algorithms.sac import SACConfig, sac
 from jaxrl_algorithms.sharding import Sharded
 from jaxrl_algorithms.task import Batched, Task
 from jaxrl_algorithms.td3 import TD3Config, td3
+from jaxrl_assist.ensembles import ensemble, train_checkpoints
 from jaxrl_assist.environments import make
 from jaxrl_assist.evaluation import Evaluation, evaluate
 from jaxrl_assist.export.stored import export_policy, load_policy
@@ -49,6 +50,7 @@ __all__ = [
     "Task",
     "ddpg",
     "dqn",
+    "ensemble",
     "evaluate",
     "export_policy",
     "load_policy",
@@ -64,4 +66,5 @@ __all__ = [
     "tabular",
     "td3",
     "train",
+    "train_checkpoints",
 ]

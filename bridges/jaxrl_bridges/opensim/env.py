@@ -97,7 +97,7 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         model = load_model(model_file)
         self.task.prepare(model)
         self.sim = Simulation(model, fidelity)
-        self.action_space = spaces.Box(*np.float32([self.sim.low, self.sim.high]))
+        self.action_space = spaces.Box(*np.array([self.sim.low, self.sim.high], np.float32))
         self._begin(self.task.targets(np.random.default_rng(0)))
         self.observation_space = _space_of(self._observe())
         self._potential()  # a model that lacks a part fails here, and not in mid-run

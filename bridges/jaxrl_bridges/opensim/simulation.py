@@ -55,6 +55,9 @@ class Simulation:
         state: the `opensim.State`, good until the next call that changes it.
     """
 
+    moment: Moment
+    _manager: Any
+
     def __init__(self, model: Any, fidelity: str = "reference") -> None:
         if fidelity not in FIDELITIES:
             raise ValueError(f"fidelity must be 'reference' or 'fast', not {fidelity!r}")

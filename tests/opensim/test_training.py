@@ -1,0 +1,50 @@
+"""The environments under JAX, and from training to a score."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrl_assist as ja
+from jaxrl_algorithms.ddpg import DDPGConfig, ddpg
+from jaxrl_assist.cli import main
+from jaxrl_assist.ensembles import ensemble, train_checkpoints
+
+NAME = "opensim/Prosthetics-v2"
+SEEN = {"planar": True, "observation": "relative", "action_repeat": 20}
+SHAPED = {"reward": "speed", "reward_scale": 0.1, "gait": "synthetic", "gamma": 0.99}
+
+
+def test_runs_step_under_jit_and_vmap_as_they_do_alone(make):
+    actions = np.random.default_rng(0).random((2, 1, 18), np.float32)
+    with ja.make("opensim/Run-v1", runs=2, workers=1) as env:
+
+        def play(run, action):
+            return env.step(env.reset(jax.random.key(0), run)[0], action)[1].obs
+
+        together = jax.jit(jax.vmap(play))(np.arange(2), actions)
+    alone = make("Run-v1")
+    for obs, action in zip(together, actions, strict=True):
+        alone.reset()
+        np.testing.assert_allclose(obs[0], alone.step(action[0])[0], rtol=1e-6)
+
+
+def test_checkpoints_of_a_shaped_run_score_as_one_on_the_challenges_reward(make, tmp_path, capsys):
+    config = DDPGConfig(
+        hidden=(8,), buffer_size=64, batch_size=4, learning_starts=1, rollout_steps=2
+    )
+    with ja.make(NAME, workers=0, fidelity="fast", **SEEN, **SHAPED) as env:
+        files = train_checkpoints(ddpg(env, config), 4, 2, tmp_path / "run", progress=False)[0]
+        shaped = ja.evaluate(ensemble(files), env, episodes=1)
+    assert [ja.load_policy(file).numpy.graph["steps"] for file in files] == [2, 4]
+
+    command = ["eval", str(files[0]), "--episodes", "1", "--workers", "0", "--json"]
+    assert main([*command, "--ensemble", str(files[1])]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["fall_rate"] == 1
+    # The shaped reward is 0.1 a step at best and the challenge's 10; `fast` is near `reference`.
+    assert 1 < result["mean_return"] / (20 * result["mean_length"]) < 10
+    assert result["mean_return"] == pytest.approx(shaped.mean_return, rel=0.1)
+    assert result["mean_return"] != shaped.mean_return
+    assert main([*command, "--fidelity", "fast"]) == 1
