@@ -48,12 +48,13 @@ def _contract(dtype: str, x: Array, y: Array, x_axis: int, y_axis: int) -> Array
 
     @jax.custom_batching.custom_vmap
     def fast(x: Array, y: Array) -> Array:
+        if x_axis == 1:
+            return jnp.tensordot(x, y, (1, y_axis), preferred_element_type=jnp.float32)
         # The fast kernels take no transposed left factor, so XLA must see no transpose that it
-        # could fold into the product: neither before it nor after.
-        if x_axis == 0:
-            x = jax.lax.optimization_barrier(x.T.ravel()).reshape(x.shape[::-1])
+        # could fold into the product: neither this one, nor one in the user's optimiser.
+        x = jax.lax.optimization_barrier(x.T.ravel()).reshape(x.shape[::-1])
         result = jnp.tensordot(x, y, (1, y_axis), preferred_element_type=jnp.float32)
-        return jax.lax.optimization_barrier(result.ravel()).reshape(result.shape)
+        return jax.lax.optimization_barrier(result)
 
     @fast.def_vmap
     def batched(size: int, mapped: list[bool], x: Array, y: Array) -> tuple[Array, bool]:

@@ -106,9 +106,9 @@ def sample(replay: Replay, shapes: Batch, key: Array, count: int) -> Batch:
     rows = replay.rows.at[random_below(key, replay.size, (count,))].get(mode="promise_in_bounds")
     leaves, structure = jax.tree.flatten(shapes)
     columns = jnp.split(rows, np.cumsum([_width(leaf) for leaf in leaves])[:-1], axis=1)
-    return structure.unflatten(
-        x.reshape(count, *leaf.shape).astype(leaf.dtype)
-        for x, leaf in zip(columns, leaves, strict=True)
+    pairs = zip(columns, leaves, strict=True)
+    return jax.tree.unflatten(
+        structure, [x.reshape(count, *leaf.shape).astype(leaf.dtype) for x, leaf in pairs]
     )
 
 

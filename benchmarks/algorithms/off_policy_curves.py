@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from benchmarks.algorithms.contest import curve_row
 from benchmarks.algorithms.off_policy import Settings, our_agent, rejax_agent
 from jaxrl_algorithms import parallel
 from jaxrl_assist.environments import make
 from jaxrl_assist.evaluation import evaluate
-from jaxrl_assist.stats import standard_error
 
 STEPS, POINTS, WARM_UP, EPISODES = 10_000, 10, 500, 128
 FIELDS = {"learning_rate": 1e-3, "gamma": 0.98}
@@ -30,16 +30,7 @@ def compare(seeds: int, with_rejax: bool) -> list[dict[str, Any]]:
         curves = {x: _ours(case._replace(precision=x), seeds) for x in ("float32", "bfloat16")}
         if with_rejax:
             curves["rejax"] = _rejax(case, seeds)
-        rows += [
-            {
-                "variant": f"{case.algorithm}, {name}",
-                "mean_return": curve.mean(),
-                "standard_error": standard_error(curve.mean(axis=1)),
-                "final_return": curve[:, -1].mean(),
-                "final_standard_error": standard_error(curve[:, -1]),
-            }
-            for name, curve in curves.items()
-        ]
+        rows += [curve_row(f"{case.algorithm}, {name}", x) for name, x in curves.items()]
     return rows
 
 
