@@ -6,6 +6,8 @@ BENCHMARKS = {
     "bridge": "Assistive Gym and the worker pool against upstream, Gymnasium and Stable-Baselines3",
     "fidelity": "Assistive Gym's returns at both fidelities under a scripted controller",
     "native": "the JAX assistive tasks against Assistive Gym: speed, returns and stability",
+    "opensim": "the OpenSim bridge against osim-rl, and DDPG on it against Stable-Baselines3",
+    "ablation": "the prosthetics recipe part by part: a table and curves of score and fall rate",
     "drinking": "the tabular solvers against NumPy, plain JAX, pymdptoolbox and mdpax",
     "algorithms": "the deep algorithms against rejax, SBX, Stable-Baselines3 and sb3-contrib",
     "scores": "the presets against published scores",

@@ -86,6 +86,7 @@ GOOD = {
     "deeplabcut": deeplabcut(),
     "one point a row": by_row(),
     "excel": "\ufeffTrial 3\r\n\r\n" + wide(delimiter=";").replace(".", ",").replace("\n", ";\r\n"),
+    "broken formula": wide().replace("\n0.000000,", "\n#DIV/0!,"),
     "mot": motion(np.degrees(angles())),
     "mot with spaces": motion(np.degrees(angles())).replace("\t", "   "),
     "old mot": motion(np.degrees(angles()), ""),

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from benchmarks.ablation import variants
 from jaxrl_bridges.opensim import pelvis
 from jaxrl_bridges.opensim.gait import GaitPotential, shaping, synthetic_gait
 from jaxrl_bridges.opensim.tasks import Prosthetics
@@ -104,3 +105,15 @@ def test_the_simulators_pose_is_that_of_its_bones(make):
     points = [[sim.read("body_pos", f"{b}_{s}") for s in "lr"] for b in ("femur", "tibia", "talus")]
     bones = np.diff(points, axis=0).reshape(4, 3)
     assert_allclose(pelvis.leg_pose(sim), np.arctan2(bones[:, 0], -bones[:, 1]), atol=0.03)
+
+
+def test_each_variant_of_the_ablation_changes_the_last_but_not_its_score(make):
+    base = {"fidelity": "fast", "reward_scale": 0.02}
+    seen, scores = set(), set()
+    for options in variants(base, "synthetic", GAMMA).values():
+        env = make(**options)
+        env.reset(seed=0)
+        obs, reward, *_, info = env.step(np.full(19, 0.5))
+        seen.add((len(obs), reward))
+        scores.add(round(info["unshaped_reward"], 6))
+    assert (len(seen), len(scores)) == (4, 1)

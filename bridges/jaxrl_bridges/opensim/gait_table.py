@@ -13,7 +13,7 @@ import numpy as np
 MAX_BYTES = 2**26
 TITLE_LINES = 200
 DELIMITERS = "\t,;| "
-MISSING = {"", "-", "na", "n/a", "#n/a", "none", "null"}
+MISSING = {"", "-", "na", "n/a", "none", "null", "#n/a", "#div/0!", "#num!", "#ref!", "#value!"}
 
 
 def words(text: str) -> list[str]:
@@ -69,8 +69,9 @@ def read_table(path: str | os.PathLike[str], is_header: Callable[[list[str]], bo
     rows, numbers = [], []
     for number, line in enumerate(lines[start:], start + 1):
         cells = _split(line, delimiter)
+        comment = line.lstrip().startswith("#") and cells[0].casefold() not in MISSING
         # A row with no digit is blank, or holds units or a remark.
-        if line.lstrip().startswith("#") or not re.search(r"\d", line) or cells == names:
+        if comment or not re.search(r"\d", line) or cells == names:
             continue
         if any(cells[width:]):
             raise ValueError(
