@@ -66,7 +66,7 @@ def add_env_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("environment")
     group.add_argument("--num-envs", type=count, metavar="N", help="environments of each seed")
     group.add_argument("--workers", type=count, metavar="N", help="processes; 0 uses this one")
-    group.add_argument("--fidelity", choices=("reference", "fast"), help="of Assistive Gym")
+    group.add_argument("--fidelity", choices=("reference", "fast"), help="of Assistive Gym or OpenSim")
     group.add_argument(
         "--env-option",
         type=assignment,
