@@ -5,6 +5,7 @@ from jaxrl_algorithms.agent import Agent
 from jaxrl_algorithms.ddpg import DDPGConfig, ddpg
 from jaxrl_algorithms.dqn import DQNConfig, dqn
 from jaxrl_algorithms.env import Box, Discrete, Env, Step
+from jaxrl_algorithms.off_policy import OffPolicyAgent
 from jaxrl_algorithms.policy import Policy
 from jaxrl_algorithms.ppg import PPGConfig, ppg
 from jaxrl_algorithms.ppo import PPOConfig, ppo
@@ -35,6 +36,7 @@ __all__ = [
     "Discrete",
     "Env",
     "Evaluation",
+    "OffPolicyAgent",
     "PPGConfig",
     "PPOConfig",
     "Policy",

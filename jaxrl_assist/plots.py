@@ -1,5 +1,6 @@
 """Learning curves."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,7 +49,7 @@ def plot(
     figure = Figure(figsize=(7, 4.2), layout="constrained")
     axes: Any = figure.subplots()
     lines, labels, names = [], [], set()
-    for run in runs if isinstance(runs, list | tuple) else [runs]:
+    for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
         steps, curves = learning_curves(run, metric)
         mean, half = np.nanmean(curves, axis=0), half_interval(curves)
         lines += axes.plot(steps, mean, marker="o" if len(steps) < 5 else None)

@@ -52,7 +52,8 @@ class Policy(struct.PyTreeNode):
 
 def _batch_shape(space: ObservationSpace, obs: Obs) -> tuple[int, ...]:
     wanted = jax.tree.map(lambda s: s.shape, space)
-    if jax.tree.structure(obs) == jax.tree.structure(space):
+    structure: object = jax.tree.structure(obs)
+    if structure == jax.tree.structure(space):
         first, leaf = jax.tree.leaves(obs)[0], jax.tree.leaves(space)[0]
         batch = first.shape[: first.ndim - len(leaf.shape)]
         if jax.tree.all(jax.tree.map(lambda x, s: x.shape == batch + s.shape, obs, space)):

@@ -25,7 +25,7 @@ def plain_observations(space: gym.Space[Any]) -> tuple[Plain, Callable[[Any], An
     """
     if isinstance(space, spaces.Box):
         return _box(space), lambda obs: obs
-    if isinstance(space, spaces.Discrete) and space.n <= MAX_CHOICES:
+    if isinstance(space, spaces.Discrete) and int(space.n) <= MAX_CHOICES:
         return {"n": int(space.n)}, lambda obs: obs - space.start
     if isinstance(space, spaces.Dict | spaces.Tuple):
         items = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
@@ -49,7 +49,7 @@ def plain_actions(space: gym.Space[Any]) -> tuple[Plain, Callable[[np.ndarray], 
         shape, dtype = space.shape, space.dtype
         whole = np.rint if np.issubdtype(dtype, np.integer) else np.asarray
         return _box(space), lambda action: whole(action).reshape(shape).astype(dtype)
-    if isinstance(space, spaces.Discrete) and space.n <= MAX_CHOICES:
+    if isinstance(space, spaces.Discrete) and int(space.n) <= MAX_CHOICES:
         start = int(space.start)
         return {"n": int(space.n)}, lambda action: start + int(action.item())
     if isinstance(space, spaces.MultiBinary):

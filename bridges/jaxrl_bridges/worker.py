@@ -99,7 +99,7 @@ class Worker:
         The worker counts as hung when `progress()` stays the same for `timeout` seconds. Ticks
         are counted, not the clock, so that suspending the job hangs nobody.
         """
-        reply, stalled, seen = None, 0.0, None
+        reply, stalled, seen = None, 0.0, object()
         while self._pending:
             if self._replies.poll(1000 * TICK):
                 reply, stalled = self._receive(), 0.0

@@ -66,7 +66,9 @@ def add_env_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("environment")
     group.add_argument("--num-envs", type=count, metavar="N", help="environments of each seed")
     group.add_argument("--workers", type=count, metavar="N", help="processes; 0 uses this one")
-    group.add_argument("--fidelity", choices=("reference", "fast"), help="of Assistive Gym or OpenSim")
+    group.add_argument(
+        "--fidelity", choices=("reference", "fast"), help="of Assistive Gym or OpenSim"
+    )
     group.add_argument(
         "--env-option",
         type=assignment,
@@ -99,7 +101,7 @@ def use_compilation_cache() -> None:
     """Let a repeated command skip compiling. JAX_COMPILATION_CACHE_DIR moves the cache."""
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "jaxrl-assist"))
         jax.config.update("jax_compilation_cache_max_size", 1 << 30)

@@ -74,5 +74,5 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         next((x for row in rows[::-1] if not math.isnan(x := row["episode_return"])), None)
         for rows in done.metrics.values()
     ]
-    fields = ("out", "steps", "steps_per_second", "compile_seconds", "worker_restarts", "diverged")
-    return {name: getattr(done, name) for name in fields} | {"training_returns": returns}
+    shown = ("out", "steps", "steps_per_second", "compile_seconds", "worker_restarts", "diverged")
+    return {name: getattr(done, name) for name in shown} | {"training_returns": returns}

@@ -59,12 +59,12 @@ class Loop:
             state, run = pick(block.states, index), block.runs[index]
             return load_learned(origins[run % len(origins)], state) if origins else state
 
-        def begin(block: _Block) -> None:
+        def begin(block: _Block) -> State:
             numbers = [seed.seed for seed in block.seeds]
             states, floats = [stored.pop(n) for n in numbers], configs(config, len(numbers))
             resumed = any(states)
             if not all(states):
-                block.states = self.program.init(np.int32(numbers), block.runs, floats)
+                block.states = self.program.init(np.array(numbers, np.int32), block.runs, floats)
             if origins or resumed:
                 states = [state or fresh(block, index) for index, state in enumerate(states)]
                 block.states = stack(states)._replace(config=jax.device_put(floats))
@@ -73,9 +73,10 @@ class Loop:
             for index, seed in enumerate(block.seeds):
                 if not seed.live:
                     self.final[seed.seed] = pick(block.states, index)
+            return block.states
 
         with self._stopping_the_bridge():
-            parallel.run_blocks(lambda block: (begin(block), block.states), self.blocks)
+            parallel.run_blocks(begin, self.blocks)
         for seed in self.seeds:
             if not seed.live:
                 seed.save(self.final[seed.seed])  # a crash may have left its policy behind
