@@ -61,7 +61,8 @@ class Config(struct.PyTreeNode, kw_only=True):
         """The config that an agent's state carries: `other`, or else this one, as float32."""
         other = self if other is None else other
         other.check()
-        if jax.tree.structure(other) != jax.tree.structure(self):
+        static: Any = jax.tree.structure(self)
+        if static != jax.tree.structure(other):
             raise ValueError("only a config's floats can change once its agent is built")
         return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), other)
 

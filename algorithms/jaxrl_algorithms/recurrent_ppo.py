@@ -83,7 +83,7 @@ def experience(setup: Setup, state: OnPolicyState) -> tuple[OnPolicyState, Repla
     targets = ppo.estimate(state.config, rollout, value, final_value.reshape(value.shape))
     sequences = setup.rows // config.sequence_length
     order = shuffled(key, sequences, config.epochs, config.minibatches)
-    lesson = Lesson(*_cut(setup, (Sequences(features, restarted, None), targets)), order)
+    lesson = Lesson(_cut(setup, Sequences(features, restarted, None)), _cut(setup, targets), order)
     replay = Replay(lesson, features, restarted, *_starts(setup, (rollout.carry, before)))
     return state._replace(critic_extra=last), replay, metrics
 
