@@ -57,9 +57,9 @@ def problem(env: Any, options: Mapping[str, Any]) -> Problem:
     except (gymnasium.error.Error, TypeError) as error:
         raise ValueError(f"{env}: {error}") from None
     with made:
-        length = made.spec and made.spec.max_episode_steps
-        config = TabularConfig(episode_length=length) if length else TabularConfig()
-        return Problem(from_gymnasium(made, discount), config)
+        mdp = from_gymnasium(made, discount)
+    length = made.spec and made.spec.max_episode_steps
+    return Problem(mdp, TabularConfig(episode_length=length) if length else TabularConfig())
 
 
 def run_all(
