@@ -1,6 +1,7 @@
 """Pictures of an episode, by ray marching in NumPy. Every shape is a rounded box."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -37,7 +38,7 @@ class Canvas:
     """What a camera at `eye` that faces `target` sees."""
 
     def __init__(self, eye: list[float], target: list[float]) -> None:
-        self.eye, ahead = np.float32(eye), np.subtract(target, eye)
+        self.eye, ahead = np.array(eye, "f"), np.subtract(target, eye)
         right = np.cross(ahead, [0, 0, 1])
         self.axes = _unit(np.array([right, np.cross(ahead, right), ahead]))
         x, y = np.meshgrid(np.arange(WIDTH) - WIDTH / 2, np.arange(HEIGHT) - HEIGHT / 2)
@@ -55,10 +56,11 @@ class Canvas:
         colour, depth = self.colour.copy(), self.depth.copy()
         for shape in shapes:
             self._paint(shape, colour, depth)
-        return Image.fromarray(colour)
+        # A GIF's own choice of palette would drop the rare colour of the markers.
+        return Image.fromarray(colour).quantize(method=Image.Quantize.MAXCOVERAGE).convert("RGB")
 
     def _paint(self, shape: Shape, colour: np.ndarray, depth: np.ndarray) -> None:
-        outer = np.float32(shape.half + shape.radius)[:, None]
+        outer = (shape.half + shape.radius).astype("f")[:, None]
         corners = (
             shape.centre + (outer * (2 * np.indices((2, 2, 2)).reshape(3, 8) - 1)).T @ shape.axes.T
         )
@@ -70,8 +72,8 @@ class Canvas:
         rows, columns = np.mgrid[top:bottom, left:right].reshape(2, -1)
 
         # March in the shape's frame, from where each ray enters the box around it.
-        axes, half = np.float32(shape.axes.T), np.float32(shape.half)[:, None]
-        eye = (axes @ np.float32(self.eye - shape.centre))[:, None]
+        axes, half = shape.axes.T.astype("f"), shape.half.astype("f")[:, None]
+        eye = (axes @ (self.eye - shape.centre).astype("f"))[:, None]
         rays = axes @ self.rays[rows, columns].T + np.float32(1e-12)
         walls = np.array([(-outer - eye) / rays, (outer - eye) / rays])
         near, far = walls.min(0).max(0), np.minimum(walls.max(0).min(0), depth[rows, columns])
@@ -127,6 +129,8 @@ def _fixtures(model: Model, base: np.ndarray) -> Iterator[Shape]:
 
 
 def _robot(model: Model, arm: np.ndarray) -> Iterator[Shape]:
+    for ends in itertools.pairwise(arm[:-1, :, 3]):  # rods bridge the gaps between boxes
+        yield _capsule(np.r_[*ends, 0.03])._replace(colour=ROBOT)
     for link, *row in zip(*model.boxes, strict=True):
         colour = TOOL if link == model.joints else ROBOT
         yield _box(arm[link], np.concatenate(row, None), colour)

@@ -57,7 +57,7 @@ def to_local(frame: Array, point: Array) -> Array:
 def compose(outer: Array, inner: Array) -> Array:
     """The frame that is `inner` as seen from `outer`."""
     turned = sum(outer[..., k, None, :] * inner[..., None, k, :, :] for k in range(3))
-    return stored(turned + outer * np.float32([[0], [0], [0], [1]]))
+    return stored(turned + outer * np.array([[0], [0], [0], [1]], np.float32))
 
 
 def upright(position: Array, yaw: Array) -> Array:
@@ -93,14 +93,16 @@ def nearest_to_box(start: Array, span: Array, half: Array) -> Array:
     """
     run = jnp.where(jnp.abs(span) < 1e-9, 1e-9, span)
     crossings = [(half - start) / run, (-half - start) / run]
-    ends = jnp.zeros_like(start[..., :2, :]) + np.float32([[0], [1]])
+    ends = jnp.zeros_like(start[..., :2, :]) + np.array([[0], [1]], np.float32)
     knots = jnp.concatenate([*(jnp.clip(x, 0, 1) for x in crossings), ends], -2)
     points = start[..., None, :, :] + scale(span[..., None, :, :], knots)
     half = half[..., None, :, :]
     slope = dot(points - jnp.clip(points, -half, half), span[..., None, :, :])
     falling = slope <= 0
-    before, low = (fold(lax.max, jnp.where(falling, *x), -2) for x in ((knots, 0), (slope, -1e3)))
-    after, high = (fold(lax.min, jnp.where(falling, *x), -2) for x in ((1, knots), (1e3, slope)))
+    before = fold(lax.max, jnp.where(falling, knots, 0), -2)
+    after = fold(lax.min, jnp.where(falling, 1, knots), -2)
+    low = fold(lax.max, jnp.where(falling, slope, -1e3), -2)
+    high = fold(lax.min, jnp.where(falling, 1e3, slope), -2)
     along = (after * low - before * high) / jnp.minimum(low - high, -1e-20)
     return start + scale(span, along)
 

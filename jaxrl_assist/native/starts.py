@@ -44,7 +44,7 @@ def bank(model: Model, task: Task, size: int, seed: int, evaluation: bool) -> St
     draw = _compiled(model, task)
     # Threads also take this out of any `jit` that is tracing the caller.
     blocks = parallel.run_blocks(
-        lambda block: jax.device_get(draw(np.uint32([seed, 2 * block + evaluation]))),
+        lambda block: jax.device_get(draw(np.array([seed, 2 * block + evaluation], "u4"))),
         range(-(-size // BLOCK)),
     )
     starts, usable = jax.tree.map(lambda *x: np.concatenate(x, -1)[..., :size], *blocks)
@@ -174,7 +174,7 @@ def _solve(
         return (angles + move, whole, error), None
 
     carry = (angles, jnp.zeros((model.joints, 6, BLOCK)), jnp.zeros((6, BLOCK)))
-    (angles, jacobian, error), _ = jax.lax.scan(iterate, carry, np.float32([*paces, 0]))
+    (angles, jacobian, error), _ = jax.lax.scan(iterate, carry, jnp.array([*paces, 0.0]))
     errors = jnp.stack([g.norm(error[:3]), g.norm(error[3:]) / 2])  # the second as quaternions
     return angles, errors, _isotropy(model, angles, jacobian)
 

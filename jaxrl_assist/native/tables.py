@@ -97,7 +97,9 @@ def load(task: str, robot_file: Path) -> Model:
         rows += [[i, *box] for i, joint in enumerate(joints) for box in joint["boxes"]]
         return Model(
             _chain([*joints[:-1], joints[-1] | _with_tool(joints[-1], tool, grip)]),
-            *(column(x) for x in (frame(placement["shoulder"]), frame(robot["hand"]), grip)),
+            column(frame(placement["shoulder"])),
+            column(frame(robot["hand"])),
+            column(grip),
             _boxes(np.array(rows)),
             person,
             limb_links,

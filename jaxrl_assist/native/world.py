@@ -16,6 +16,7 @@ DT = 0.02  # s
 SUBSTEPS = 5
 REACH = 0.25  # rad: how far from the present angle a full action sets the motor's target
 CONTACT_RECOVERY, LIMIT_RECOVERY = 0.08, 0.2  # of an overlap, in a substep
+SINK = 0.01  # m: the most that a new contact may overlap, however fast it came
 MAX_SPEED = 100.0  # rad/s
 _UNBOUNDED = 1e4
 
@@ -148,7 +149,7 @@ def advance(
         touch = contacts.measure(model, person, pairs, arm, limb)
         slots = _deepest(touch.gap - margins, rules.contacts)
 
-        def picked(values: Array) -> Array:
+        def picked(values: Any) -> Array:
             return contract(jnp.expand_dims(slots, range(2, values.ndim)), values, 1)
 
         point = picked(touch.point)[:, None]
@@ -159,7 +160,7 @@ def advance(
         jacobian = g.times(motion[:, None], stored(contacts.directions(picked(touch.normal))))
         gap = picked(touch.gap)
         parting = -gap * jnp.where(gap > 0, 1, CONTACT_RECOVERY) / DT
-        parting = jnp.where(gap < picked(margins), parting, -_UNBOUNDED)
+        parting = jnp.where(gap < picked(margins), parting, -(gap + SINK) / DT)
 
         motors = solver.Motors(
             gain * (target - angles) / DT,
@@ -189,9 +190,12 @@ def advance(
 
 
 def _deepest(gaps: Array, count: int) -> Array:
-    """(count, pairs, batch): ones that pick the least of `gaps`."""
+    """(count, pairs, batch): ones that pick the least of `gaps`.
+
+    The very least comes last, where the solver gives it the last word.
+    """
     slots = []
     for _ in range(count):
         slots.append(g.least(gaps))
         gaps = jnp.where(slots[-1], jnp.inf, gaps)
-    return stored(jnp.stack(slots).astype(jnp.float32))
+    return stored(jnp.stack(slots[::-1]).astype(jnp.float32))

@@ -1,5 +1,6 @@
 """Wipe as much as possible of the right arm of a person in bed."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -65,7 +66,7 @@ def score(model: Model, world: World, view: View, spots: Spots) -> tuple[Spots, 
 
 
 def markers(view: View, spots: Spots) -> tuple[Array, Array]:
-    halves = jnp.split(spots.place, [np.prod(GRIDS[shared.UPPER_ARM])])
+    halves = jnp.split(spots.place, [math.prod(GRIDS[shared.UPPER_ARM])])
     places = [g.to_world(view.limb[link], x) for link, x in zip(GRIDS, halves, strict=True)]
     return jnp.concatenate(places), spots.dirty
 
