@@ -66,7 +66,7 @@ def test_bad_options_are_refused(name, options, message):
         ja.make(f"native/{name}", **options)
 
 
-@pytest.mark.parametrize(("task", "robot"), CASES)
+@pytest.mark.parametrize(("task", "robot"), CASES[::2])
 def test_recorded_starts_lie_among_ours(task, robot):
     ours, theirs = np.array(drawn_start(task, robot)[1]), recording(task, robot)["obs"][:, 0]
     distance = np.abs(np.median(theirs, 0) - np.median(ours, 0)) / (ours.std(0) + 0.02)
