@@ -51,14 +51,15 @@ def simulators(args: argparse.Namespace) -> Rows:
         rates = []
         for build in builders:
             with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as processes:
-                times = processes.map(partial(_episodes, build, args.episodes), range(cores()))
+                times = processes.map(partial(time_episodes, build, args.episodes), range(cores()))
                 rates.append(200 * args.episodes * cores() / np.mean(list(times)))
         rows.append(_row(task, "as upstream runs it", *rates))
     mean = math.prod(row["ratio"] for row in rows) ** (1 / len(rows))
     return [*rows, {"case": "geometric mean", "peer": "as upstream runs it", "ratio": mean}]
 
 
-def _episodes(build: Any, count: int, process: int) -> float:
+def time_episodes(build: Any, count: int, process: int) -> float:
+    """Seconds that `count` episodes of random actions take, with their resets."""
     with build() as env:
         env.reset(seed=0)
         env.action_space.seed(process)

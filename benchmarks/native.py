@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from benchmarks import fidelity
-from benchmarks.bridge import TASKS, _episodes
+from benchmarks.bridge import TASKS, time_episodes
 from benchmarks.choice import choose
 from benchmarks.upstream import make_upstream
 from jaxrl_bridges.assistive_gym import find_checkout
@@ -53,7 +53,7 @@ def speed(env: Any, task: str, args: argparse.Namespace) -> Rows:
 
     with _processes() as processes:
         times = processes.map(
-            partial(_episodes, partial(make_upstream, task), args.episodes), range(cores())
+            partial(time_episodes, partial(make_upstream, task), args.episodes), range(cores())
         )
         theirs = 200 * args.episodes * cores() / np.mean(list(times))
 

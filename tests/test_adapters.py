@@ -1,5 +1,7 @@
 """The adapters against the real libraries."""
 
+import importlib.util
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +16,10 @@ pytestmark = pytest.mark.filterwarnings("ignore")  # both libraries warn of thei
 
 
 def needs(module):
-    return pytest.importorskip(module, reason=f"the {module} extra is not installed")
+    """An extra that is installed but cannot be imported is a failure, not a skip."""
+    if importlib.util.find_spec(module) is None:
+        pytest.skip(f"the {module} extra is not installed")
+    return importlib.import_module(module)
 
 
 def play(env, action, steps):
