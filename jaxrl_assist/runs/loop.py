@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 import psutil
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from jaxrl_algorithms import parallel, stages
 from jaxrl_algorithms.agent import Agent, State

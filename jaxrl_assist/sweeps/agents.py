@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 import psutil
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from jaxrl_algorithms import parallel
 from jaxrl_algorithms.agent import Agent

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from jaxrl_algorithms.tabular import LEARNERS
 from jaxrl_assist import registry
