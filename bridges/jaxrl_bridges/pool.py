@@ -3,19 +3,20 @@
 import dataclasses
 import json
 import logging
+import math
 import os
 import time
 import weakref
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from jaxrl_bridges.crew import TICK, Crew
 from jaxrl_bridges.recipe import Recipe, Source
 from jaxrl_bridges.simulators import ATTACH, DESCRIBE, RESET, STEP, STEP_ONLY
 from jaxrl_bridges.table import TERMINATED, TRUNCATED, VALID, Layout, nameless_file, open_table
-from jaxrl_bridges.worker import LocalWorker, SimulatorError, Worker
+from jaxrl_bridges.worker import LocalTransport, SimulatorError
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,6 @@ MAX_ENVS = 4096
 MAX_WORKERS = 512
 SLOW_RESET = 0.05  # seconds; from here on spares are worth their memory
 SPARE_WORKERS = 16  # with spares, environments get a process each, up to this many
-CLOSE_SECONDS = 0.5  # that workers get, all together, to close their simulators
 HEALTHY_STEPS = 1000  # without an episode's end, this many clear a worker's record
 
 
@@ -69,11 +69,11 @@ class Pool:
         if not timeout > 0:
             raise ValueError(f"timeout must be positive, got {timeout}")
         self.num_envs, self.restarts, self.interrupted = num_envs, 0, False
-        self._timeout, self._max_failures = timeout, max_failures
+        self._max_failures = max_failures
         recipe, descriptor = Recipe.of(source, options), nameless_file()
-        self._new_worker = partial(LocalWorker if workers == 0 else Worker, recipe, descriptor)
-        self._workers: list[Any] = []
-        self._finaliser = weakref.finalize(self, _release, self._workers, descriptor)
+        transport = LocalTransport(recipe, descriptor, cores(), in_process=workers == 0)
+        self._crew = Crew(transport, 2 * num_envs, timeout)
+        self._finaliser = weakref.finalize(self, _release, self._crew, descriptor)
         try:
             self._start(descriptor, workers, spares, info_keys)
         except BaseException:
@@ -84,10 +84,9 @@ class Pool:
         self, descriptor: int, workers: int | None, spares: bool | None, keys: Sequence[str] | None
     ) -> None:
         n = self.num_envs
-        self._hire(min(n, cores() if workers is None else max(workers, 1)))
-        self._workers[0].send(DESCRIBE)
+        self._crew.hire(min(n, self._crew.transport.cores if workers is None else max(workers, 1)))
         try:
-            found = self._workers[0].wait(self._timeout, tuple)
+            found = self._crew.ask(0, DESCRIBE)
         except SimulatorError as error:
             failure = SimulatorError(f"the simulator did not start: {error}", error.trace)
             failure.add_note(error.trace)
@@ -95,18 +94,18 @@ class Pool:
         slow = found.pop("reset_seconds") > SLOW_RESET
         self.spares = workers != 0 and (slow if spares is None else spares)
         if self.spares and workers is None:
-            self._hire(min(n, SPARE_WORKERS))
+            self._crew.hire(min(n, SPARE_WORKERS))
         self.layout = Layout(**found if keys is None else found | {"info_keys": list(keys)})
 
         # Row i of the table is environment i's simulator, and row n + i its twin.
-        count, sides = len(self._workers), 1 + self.spares
-        self._hire(count * sides)
+        count, sides = len(self._crew), 1 + self.spares
+        self._crew.hire(count * sides)
         self._owner = np.arange(n * sides) * count // n  # the worker of each row
         self._table = open_table(descriptor, n * sides, self.layout)
         shape = {"rows": n * sides, "layout": dataclasses.asdict(self.layout)}
         self._attach = ATTACH + json.dumps(shape).encode()
-        for worker in self._workers:
-            worker.send(self._attach)
+        for index in range(count * sides):
+            self._crew.send(index, self._attach)
 
         self._all = np.arange(n)
         self._row = np.arange(n)  # the row that each environment is playing in
@@ -114,12 +113,13 @@ class Pool:
         self._stride = np.zeros(n, np.int64)  # 0 until it is first reset
         self._age = np.zeros(n, np.int64)  # steps into its episode
         self._lost = np.zeros(n, bool)  # its episode was abandoned since it last reported
+        self._awaited = np.zeros(n, bool)  # it was sent something, and is not yet received
         self._failures = np.zeros(count * sides, int)
 
     @property
     def pids(self) -> list[int]:
         """The workers' process ids."""
-        return [worker.pid for worker in self._workers]
+        return self._crew.pids
 
     def reset(self, seed: int) -> Any:
         """Start every episode, and return the observations."""
@@ -138,14 +138,21 @@ class Pool:
             raise ValueError(f"a seed cannot be negative, got {seed}")
         self._seed[ids], self._stride[ids] = seed + np.arange(len(ids)), len(ids)
         self._abandon(ids)
+        self._awaited[ids] = True
         if self.spares:
             self._reset_rows(self._twin(self._row[ids]))
 
-    def send(self, actions: Any, ids: np.ndarray) -> None:
-        """Begin stepping `ids`. An action that is not finite never reaches a simulator."""
+    def send(self, actions: Any, ids: np.ndarray, separately: bool = False) -> None:
+        """Begin stepping `ids`. An action that is not finite never reaches a simulator.
+
+        Environments that share a worker become ready together, or with `separately` one by one,
+        which costs a message each.
+        """
         self._check_usable()
         if not self._stride[ids].all():
             raise ValueError("reset the pool before stepping it")
+        if np.count_nonzero(self._awaited[ids]):
+            raise ValueError("receive an environment's last result before stepping it again")
         actions, columns = np.asarray(actions, np.float32), self.layout.action
         size = columns.stop - columns.start
         if actions.shape[:1] != ids.shape or actions.size != len(ids) * size:
@@ -156,14 +163,43 @@ class Pool:
             bad = ids[~np.isfinite(actions).all(axis=1)]
             self._abandon(bad[self._age[bad] > 0])
             self._lost[bad] = True
+        self._awaited[ids] = True
         ids = ids[~self._lost[ids]]
         self._age[ids] += 1
-        self._command(STEP_ONLY if self.spares else STEP, self._row[ids], self._seed[ids])
+        for batch in ids[:, None] if separately else [ids]:
+            self._command(STEP_ONLY if self.spares else STEP, self._row[batch], self._seed[batch])
+
+    def ready(
+        self, ids: np.ndarray | None = None, least: int = 1, timeout: float = math.inf
+    ) -> np.ndarray:
+        """Those of `ids` (by default all) that are in flight and that `recv` would not wait for.
+
+        Waits until there are `least` of them, or all that are in flight, or for `timeout` seconds.
+        Failed workers are replaced meanwhile, and their environments come back as invalid rows.
+        """
+        ids = self._all if ids is None else ids
+        ids, deadline = ids[self._awaited[ids]], time.monotonic() + timeout
+        self._listen(0.0)
+        while True:
+            while self._crew.has_news():
+                self._listen(0.0)
+            rows = self._row[ids]
+            done = self._crew.busy[rows] == 0
+            if self.spares:
+                ended = self._table[rows, TERMINATED] + self._table[rows, TRUNCATED] > 0
+                done &= ~ended | (self._crew.busy[self._twin(rows)] == 0)
+            left = deadline - time.monotonic()
+            if np.count_nonzero(done) >= min(least, len(ids)) or left <= 0:
+                return ids[done]
+            self._listen(min(left, TICK))
 
     def recv(self, ids: np.ndarray) -> np.ndarray:
         """Wait for `ids`, and return a copy of their rows for `layout.read`."""
+        if np.count_nonzero(self._awaited[ids]) < len(ids):
+            raise ValueError("send an environment an action or a reset before receiving from it")
         rows = self._row[ids]
         self._wait(rows)
+        self._awaited[ids] = False
         result, lost = self._table[rows, : self.layout.info.stop], self._lost[ids]
         if lost.any():
             result[lost, : VALID + 1] = result[lost, self.layout.info] = 0
@@ -190,14 +226,10 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _hire(self, total: int) -> None:
-        while len(self._workers) < total:
-            self._workers.append(self._new_worker())
-
     def _check_usable(self) -> None:
         if self.interrupted:
             raise KeyboardInterrupt
-        if not self._workers:
+        if not self._crew:
             raise ValueError("this pool is closed")
 
     def _twin(self, rows: np.ndarray) -> np.ndarray:
@@ -206,7 +238,8 @@ class Pool:
     def _command(self, code: bytes, rows: np.ndarray, seeds: np.ndarray) -> None:
         pairs, owners = np.array([rows, seeds]).T, self._owner[rows]
         for index in set(owners.tolist()):
-            self._workers[index].send(code + pairs[owners == index].tobytes())
+            theirs = pairs[owners == index]
+            self._crew.send(index, code + theirs.tobytes(), theirs[:, 0])
 
     def _reset_rows(self, rows: np.ndarray) -> None:
         ids = rows % self.num_envs
@@ -227,21 +260,19 @@ class Pool:
         return self._table[spares, self.layout.obs]
 
     def _wait(self, rows: np.ndarray) -> None:
-        for index in set(self._owner[rows].tolist()):
-            while True:
-                try:
-                    self._workers[index].wait(self._timeout, partial(self._progress, index))
-                    break
-                except SimulatorError as error:
-                    self._replace(index, error)
+        while np.count_nonzero(self._crew.busy[rows]):
+            self._listen(TICK)
+
+    def _listen(self, seconds: float) -> None:
+        self._check_usable()
+        for index, error in self._crew.listen(seconds, self._progress).items():
+            self._replace(index, error)
 
     def _progress(self, index: int) -> bytes:
         """A worker writes each row as it goes, so its rows change unless it is stuck."""
-        self._check_usable()
         return self._table[self._owner == index].tobytes()
 
     def _replace(self, index: int, error: SimulatorError) -> None:
-        self._workers[index].kill(0.0)
         self._failures[index] += 1
         if self._failures[index] >= self._max_failures:
             self.close()
@@ -249,8 +280,8 @@ class Pool:
             raise SimulatorError(f"{message}\n{error.trace}".rstrip(), error.trace) from None
         log.warning("replacing a worker and dropping its episodes: %s", error)
         self.restarts += 1
-        self._workers[index] = self._new_worker()
-        self._workers[index].send(self._attach)
+        self._crew.replace(index)
+        self._crew.send(index, self._attach)
         started = self._all[self._stride > 0]
         self._abandon(started[self._owner[self._row[started]] == index])
         if self.spares:
@@ -258,10 +289,6 @@ class Pool:
             self._reset_rows(spares[self._owner[spares] == index])
 
 
-def _release(workers: list[Any], descriptor: int) -> None:
-    for worker in workers:
-        worker.hang_up()
-    deadline = time.monotonic() + CLOSE_SECONDS
-    while workers:
-        workers.pop().kill(deadline)
+def _release(crew: Crew, descriptor: int) -> None:
+    crew.close()
     os.close(descriptor)

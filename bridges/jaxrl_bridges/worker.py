@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import select
 import signal
 import socket
 import subprocess
@@ -11,19 +10,16 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import psutil
 
 from jaxrl_bridges.recipe import Recipe
-from jaxrl_bridges.simulators import STEP, STEP_ONLY, Simulators
+from jaxrl_bridges.simulators import Simulators
 from jaxrl_bridges.table import nameless_file
 
-TICK = 0.1  # seconds that a wait sleeps before it looks for an interrupt or a hang
-START_SECONDS = 120.0  # the least time allowed for a new worker to build its simulators
 # Workers already fill the cores; threads inside them would only compete.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -36,8 +32,61 @@ class SimulatorError(ChildProcessError):
         self.trace = trace
 
 
-class LocalWorker:
+class Worker(Protocol):
+    """Obeys the commands of `simulators` in order, and answers each."""
+
+    pid: int  # on the machine where it runs
+    descriptor: int | None  # readable when `receive` has something; None if it always has
+
+    def send(self, command: bytes) -> None:
+        """Queue a command. If the worker is dead, `receive` says so."""
+
+    def receive(self) -> bytes:
+        """The next reply, with its rows now in the table. Raises SimulatorError."""
+
+    def whereabouts(self) -> str:
+        """Where a hung worker is stuck, if that can be found out."""
+
+    def hang_up(self) -> None:
+        """Tell the worker to close its simulators and exit."""
+
+    def kill(self, deadline: float) -> None:
+        """End all that is left of it, waiting until `deadline` for it to exit by itself."""
+
+
+class Transport(Protocol):
+    """Where a pool's workers come from. This is all that differs between local, Ray and HTTP."""
+
+    cores: int  # how many workers can step at once
+    shares_table: bool  # whether rows appear one by one, before their command's reply
+
+    def hire(self, index: int) -> Worker:
+        """Start worker `index`, or its replacement, without waiting for it."""
+
+    def close(self) -> None:
+        """Called once the workers are killed."""
+
+
+class LocalTransport:
+    """Workers on this machine, which write straight into the table."""
+
+    shares_table = True
+
+    def __init__(self, recipe: Recipe, table: int, cores: int, in_process: bool) -> None:
+        self.cores = cores
+        self._recipe, self._table, self._in_process = recipe, table, in_process
+
+    def hire(self, index: int) -> Worker:
+        return (InlineWorker if self._in_process else ProcessWorker)(self._recipe, self._table)
+
+    def close(self) -> None:
+        """Nothing outlives the workers."""
+
+
+class InlineWorker:
     """Runs simulators in this process, where a debugger sees them and errors pass unchanged."""
+
+    descriptor: int | None = None
 
     def __init__(self, recipe: Recipe, table: int) -> None:
         self.pid = os.getpid()
@@ -47,8 +96,11 @@ class LocalWorker:
     def send(self, command: bytes) -> None:
         self._reply = self._simulators.obey(command)
 
-    def wait(self, timeout: float, progress: Callable[[], object]) -> Any:
-        return self._reply and json.loads(self._reply)
+    def receive(self) -> bytes:
+        return self._reply
+
+    def whereabouts(self) -> str:
+        return ""
 
     def hang_up(self) -> None:
         self._simulators.close()
@@ -57,16 +109,14 @@ class LocalWorker:
         """There is no process to end."""
 
 
-_running: set["Worker"] = set()
+_running: set["ProcessWorker"] = set()
 _starting = threading.Lock()  # a fork must not copy the descriptors of a half-started worker
 
 
-class Worker:
+class ProcessWorker:
     """A process, in a process group of its own so that Ctrl-C reaches the parent alone."""
 
     def __init__(self, recipe: Recipe, table: int) -> None:
-        self._pending = 0
-        self._started = False
         with _starting:
             ours, theirs = (end.detach() for end in socket.socketpair())
             lifeline, self._lifeline = os.pipe()
@@ -82,53 +132,13 @@ class Worker:
                 os.close(theirs)
                 os.close(lifeline)
         self.pid = self._process.pid
-        self._replies = select.poll()
-        self._replies.register(ours, select.POLLIN)
+        self.descriptor: int | None = ours
 
     def send(self, command: bytes) -> None:
-        """Queue a command. If the worker is dead, `wait` says so."""
-        if not self._pending and command.startswith((STEP, STEP_ONLY)):
-            self._started = True  # its simulators are built
-        self._pending += 1
         with contextlib.suppress(ConnectionError):
             self._connection.send_bytes(command)
 
-    def wait(self, timeout: float, progress: Callable[[], object]) -> Any:
-        """Sleep until every command is done, and return the last reply.
-
-        The worker counts as hung when `progress()` stays the same for `timeout` seconds. Ticks
-        are counted, not the clock, so that suspending the job hangs nobody.
-        """
-        reply, stalled, seen = None, 0.0, object()
-        while self._pending:
-            if self._replies.poll(1000 * TICK):
-                reply, stalled = self._receive(), 0.0
-                continue
-            before, seen = seen, progress()
-            stalled = stalled + TICK if seen == before else 0.0
-            if stalled > (timeout if self._started else max(timeout, START_SECONDS)):
-                os.kill(self.pid, signal.SIGUSR1)  # it writes down where it is stuck
-                self._replies.poll(1000 * TICK)
-                raise SimulatorError(f"it hung for {stalled:.0f} s", self._last_words())
-        return reply
-
-    def hang_up(self) -> None:
-        """Tell the worker to close its simulators and exit."""
-        self._connection.close()
-
-    def kill(self, deadline: float) -> None:
-        """End all that is left of it; an idle worker gets until `deadline` to exit by itself."""
-        if self not in _running:
-            return
-        if not self._pending:
-            with contextlib.suppress(psutil.TimeoutExpired):
-                self._process.wait(max(deadline - time.monotonic(), 0))
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
-        self._let_go()
-        self._process.wait()
-
-    def _receive(self) -> Any:
+    def receive(self) -> bytes:
         try:
             message = self._connection.recv_bytes()
         except (EOFError, ConnectionError):
@@ -136,11 +146,28 @@ class Worker:
                 code = self._process.wait(1.0)
                 raise SimulatorError(f"it exited with code {code}", self._last_words()) from None
             raise SimulatorError("it closed its connection") from None
-        reply = message and json.loads(message)
-        if reply and "error" in reply:
+        if message and "error" in (reply := json.loads(message)):
             raise SimulatorError(reply["error"], reply["trace"])
-        self._pending -= 1
-        return reply
+        return message
+
+    def whereabouts(self) -> str:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self.pid, signal.SIGUSR1)  # it writes down where it is stuck
+        self._connection.poll(0.1)
+        return self._last_words()
+
+    def hang_up(self) -> None:
+        self._connection.close()
+
+    def kill(self, deadline: float) -> None:
+        if self not in _running:
+            return
+        with contextlib.suppress(psutil.TimeoutExpired):
+            self._process.wait(max(deadline - time.monotonic(), 0))
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self._let_go()
+        self._process.wait()
 
     def _last_words(self) -> str:
         return os.pread(self._crash_log, 1 << 16, 0).decode(errors="replace")
@@ -173,7 +200,7 @@ def _launch(recipe: Recipe, descriptors: tuple[int, ...]) -> psutil.Process:
         source.write(text)
         source.seek(0)
         return psutil.Popen(
-            [sys.executable, "-P", "-m", "jaxrl_bridges.serve", *map(str, descriptors)],
+            [sys.executable, "-P", "-m", "jaxrl_bridges.worker_main", *map(str, descriptors)],
             stdin=source,
             stdout=subprocess.DEVNULL,
             env=ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
@@ -183,7 +210,8 @@ def _launch(recipe: Recipe, descriptors: tuple[int, ...]) -> psutil.Process:
 
 
 def _fork(recipe: Recipe, descriptors: tuple[int, ...]) -> int:
-    from jaxrl_bridges.serve import Descriptors, serve  # `python -m` must find it not yet loaded
+    # `python -m` must find this module not yet loaded.
+    from jaxrl_bridges.worker_main import Descriptors, work
 
     with warnings.catch_warnings():
         # JAX and Python warn of their threads, which the child never uses.
@@ -198,6 +226,6 @@ def _fork(recipe: Recipe, descriptors: tuple[int, ...]) -> int:
         np.random.seed()  # or simulators that use the global generator would all draw alike
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # a notebook's need its threads
-        serve(recipe, Descriptors(*descriptors))
+        work(recipe, Descriptors(*descriptors))
     finally:
         os._exit(0)

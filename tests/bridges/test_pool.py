@@ -220,3 +220,57 @@ while True: pool.step([[0], [0]])
     assert len(workers) == 2
     assert named == []
     wait_until(lambda: not any(map(running, workers)))
+
+
+@pytest.mark.parametrize(
+    "options", [{"workers": 0}, {"workers": 2}, {"workers": 2, "spares": True}]
+)
+def test_stepping_whichever_are_ready_gives_each_its_lock_step_trajectory(options):
+    with Pool(Counter, 80, **options) as pool:  # more commands than a worker is sent at once
+        pool.reset(3)
+        wanted = np.array([pool.step(np.full((80, 1), 0.5))["obs"] for _ in range(12)])
+        pool.send_reset(3, np.arange(80))
+        seen = [[] for _ in range(80)]
+        while len(ids := pool.ready(least=3)):
+            for i, obs in zip(ids, pool.layout.read(pool.recv(ids))["obs"], strict=True):
+                seen[i].append(obs)
+            ids = ids[[len(seen[i]) <= 12 for i in ids]]
+            pool.send(np.full((len(ids), 1), 0.5), ids, separately=True)
+    np.testing.assert_array_equal(np.swapaxes(seen, 0, 1)[1:], wanted)
+
+
+def test_a_hung_worker_is_replaced_while_the_others_keep_stepping(tmp_path):
+    trigger = tmp_path / "trigger"
+    trigger.touch()
+    with Pool(Counter, 2, workers=2, timeout=0.5, fault="hang", trigger=trigger) as pool:
+        pool.reset(0)
+        ids, steps = np.arange(2), 0
+        while True:
+            pool.send(ACTIONS[ids], ids)
+            ids, steps = pool.ready(), steps + 1
+            if not pool.layout.read(pool.recv(ids))["valid"].all():
+                break
+        assert pool.restarts == 1
+        assert steps > 10
+
+
+def test_an_environment_is_not_ready_before_its_spare(tmp_path):
+    gate, ids = tmp_path / "gate", np.arange(1)
+    with Pool(Counter, 1, spares=True, length=1, gate=gate) as pool:
+        pool.reset(0)
+        pool._wait(np.arange(2))
+        gate.touch()
+        pool.step([[0]])
+        pool.send([[0]], ids)
+        assert pool.ready(timeout=0.2).tolist() == []
+        with pytest.raises(ValueError, match="before stepping it again"):
+            pool.send([[0]], ids)
+        pool.interrupted = True
+        with pytest.raises(KeyboardInterrupt):
+            pool.ready()
+        pool.interrupted = False
+        gate.unlink()
+        assert pool.ready().tolist() == [0]
+        pool.recv(ids)
+        with pytest.raises(ValueError, match="before receiving"):
+            pool.recv(ids)

@@ -24,7 +24,7 @@ class Descriptors(NamedTuple):
     table: int
 
 
-def serve(build: Callable[[], Any], descriptors: Descriptors) -> None:
+def work(build: Callable[[], Any], descriptors: Descriptors) -> None:
     """Obey commands until the parent hangs up or a simulator raises."""
     _die_with_parent(descriptors.lifeline)
     faulthandler.enable(descriptors.crash_log, all_threads=False)
@@ -58,4 +58,4 @@ def _die_with_parent(lifeline: int) -> None:
 
 
 if __name__ == "__main__":
-    serve(Recipe.from_json(sys.stdin.read()), Descriptors(*map(int, sys.argv[1:])))
+    work(Recipe.from_json(sys.stdin.read()), Descriptors(*map(int, sys.argv[1:])))

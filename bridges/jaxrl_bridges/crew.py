@@ -1,0 +1,153 @@
+"""The workers of a pool: what each still has to do, and which of them have failed."""
+
+import json
+import select
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxrl_bridges.simulators import STEP, STEP_ONLY
+from jaxrl_bridges.worker import SimulatorError, Transport, Worker
+
+TICK = 0.1  # seconds that a wait sleeps before it looks for an interrupt or a hang
+START_SECONDS = 120.0  # the least time allowed for a new worker to build its simulators
+CLOSE_SECONDS = 0.5  # that workers get, all together, to close their simulators
+WINDOW = 32  # commands on their way to a worker; far more would fill its socket in both directions
+STEPS = (STEP, STEP_ONLY)
+NO_ROWS = np.zeros(0, int)
+
+
+@dataclass
+class _Member:
+    worker: Worker
+    queue: deque[tuple[bytes, np.ndarray]] = field(default_factory=deque)  # commands, their rows
+    reply: bytes = b""  # the last one
+    stalled: float = 0.0  # seconds without progress
+    seen: object = None  # its progress at the last look
+    built: bool = False  # whether its simulators are
+
+
+class Crew:
+    """Workers by index. Each obeys its commands in order.
+
+    Attributes:
+        busy: for each row of the table, how many unanswered commands name it.
+    """
+
+    def __init__(self, transport: Transport, rows: int, timeout: float) -> None:
+        self.transport, self.busy = transport, np.zeros(rows, int)
+        self._timeout = timeout
+        self._members: list[_Member] = []
+        self._listening: dict[int, int] = {}  # a worker's index, by its descriptor
+        self._poll = select.poll()
+        self._looked = time.monotonic()
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    @property
+    def pids(self) -> list[int]:
+        return [member.worker.pid for member in self._members]
+
+    def hire(self, total: int) -> None:
+        while len(self) < total:
+            self._members.append(self._new_member(len(self)))
+
+    def replace(self, index: int) -> None:
+        """End a worker, forget its commands, and start another in its place."""
+        old = self._members[index]
+        assert old.worker.descriptor is not None
+        self._poll.unregister(old.worker.descriptor)
+        del self._listening[old.worker.descriptor]
+        old.worker.kill(0.0)
+        for _, rows in old.queue:
+            self.busy[rows] = 0
+        self._members[index] = self._new_member(index)
+
+    def send(self, index: int, command: bytes, rows: np.ndarray = NO_ROWS) -> None:
+        member = self._members[index]
+        if len(member.queue) < WINDOW:
+            member.worker.send(command)
+        if member.worker.descriptor is None:
+            member.reply = member.worker.receive()
+            return
+        member.queue.append((command, rows))
+        self.busy[rows] += 1
+
+    def ask(self, index: int, command: bytes) -> Any:
+        """Send a command and wait for its JSON reply. Any worker's failure is raised."""
+        self.send(index, command)
+        member = self._members[index]
+        while member.queue:
+            for error in self.listen(TICK, lambda _: None).values():
+                raise error
+        return json.loads(member.reply)
+
+    def listen(
+        self, seconds: float, progress: Callable[[int], object]
+    ) -> dict[int, SimulatorError]:
+        """Sleep up to `seconds`, take in a reply from each worker that has one; return failures.
+
+        A worker counts as hung when `progress(index)` stays the same for the timeout.
+        """
+        failures = {}
+        for descriptor, _ in self._poll.poll(1000 * seconds):
+            index = self._listening[descriptor]
+            try:
+                self._take_reply(self._members[index])
+            except SimulatorError as error:
+                failures[index] = error
+        if (passed := time.monotonic() - self._looked) >= TICK:
+            self._looked += passed
+            # A long gap counts for little, so that suspending the job hangs nobody.
+            for index in self._hung(min(passed, 2 * TICK), progress):
+                member = self._members[index]
+                message = f"it hung for {member.stalled:.0f} s"
+                failures.setdefault(index, SimulatorError(message, member.worker.whereabouts()))
+        return failures
+
+    def has_news(self) -> bool:
+        return bool(self._poll.poll(0))
+
+    def close(self) -> None:
+        for member in self._members:
+            member.worker.hang_up()
+        deadline = time.monotonic() + CLOSE_SECONDS
+        while self._members:
+            member = self._members.pop()
+            member.worker.kill(0.0 if member.queue else deadline)
+        self.transport.close()
+
+    def _new_member(self, index: int) -> _Member:
+        worker = self.transport.hire(index)
+        if worker.descriptor is not None:
+            self._poll.register(worker.descriptor, select.POLLIN)
+            self._listening[worker.descriptor] = index
+        return _Member(worker)
+
+    def _take_reply(self, member: _Member) -> None:
+        member.reply = member.worker.receive()
+        command, rows = member.queue.popleft()
+        self.busy[rows] -= 1
+        member.built = member.built or command.startswith(STEPS)
+        member.stalled = 0.0
+        if len(member.queue) >= WINDOW:
+            member.worker.send(member.queue[WINDOW - 1][0])
+
+    def _hung(self, seconds: float, progress: Callable[[int], object]) -> list[int]:
+        hung = []
+        for index, member in enumerate(self._members):
+            if not member.queue:
+                continue
+            command, rows = member.queue[0]
+            before, member.seen = member.seen, progress(index)
+            member.stalled = member.stalled + seconds if member.seen == before else 0.0
+            allowed = self._timeout * (1 if self.transport.shares_table else max(len(rows), 1))
+            built = member.built or command.startswith(STEPS)
+            if member.stalled > (allowed if built else max(allowed, START_SECONDS)):
+                hung.append(index)
+        return hung
