@@ -11,6 +11,7 @@ BENCHMARKS = {
     "drinking": "the tabular solvers against NumPy, plain JAX, pymdptoolbox and mdpax",
     "algorithms": "the deep algorithms against rejax, SBX, Stable-Baselines3 and sb3-contrib",
     "scores": "the presets against published scores",
+    "paper": "the assistive paper's table and curves: PPO, recurrent PPO and PPG on three tasks",
 }
 
 sys.exit(dispatch("python -m benchmarks", "benchmarks", BENCHMARKS))

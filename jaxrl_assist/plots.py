@@ -44,25 +44,35 @@ def plot(
 ) -> "Figure":
     """Each run's mean over its seeds, in its 95% confidence band. `out` is a picture to write."""
     from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
 
     figure = Figure(figsize=(7, 4.2), layout="constrained")
-    axes: Any = figure.subplots()
+    named = [
+        (f"{Path(run).resolve().name}: {read_settings(run)['algorithm']}", run)
+        for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)
+    ]
+    draw_curves(figure.subplots(), named, metric)
+    if out is not None:
+        save_figure(figure, out)
+    return figure
+
+
+def draw_curves(
+    axes: Any, runs: Sequence[tuple[str, PathLike]], metric: str = "episode_return"
+) -> None:
+    """Draw runs, each given with its label, on Matplotlib's `axes`."""
+    from matplotlib.ticker import EngFormatter
+
     lines, labels, names = [], [], set()
-    for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
+    for label, run in runs:
         steps, curves = learning_curves(run, metric)
         mean, half = np.nanmean(curves, axis=0), half_interval(curves)
         lines += axes.plot(steps, mean, marker="o" if len(steps) < 5 else None)
         axes.fill_between(steps, mean - half, mean + half, alpha=0.2, color=lines[-1].get_color())
-        settings = read_settings(run)
         seeds = f"{len(curves)} seeds, 95% band" if len(curves) > 1 else "1 seed"
-        labels.append(f"{Path(run).resolve().name}: {settings['algorithm']} ({seeds})")
-        names.add(settings["env"] or "")
+        labels.append(f"{label} ({seeds})")
+        names.add(read_settings(run)["env"] or "")
     axes.set(xlabel="environment steps", ylabel=metric.replace("_", " "), xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
     for text in [axes.set_title(", ".join(sorted(names))), *axes.legend(lines, labels).get_texts()]:
         text.set_parse_math(False)  # names are the user's text
-    if out is not None:
-        save_figure(figure, out)
-    return figure
