@@ -9,11 +9,14 @@ from jaxrl_assist.cli import trained
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     trained.add_policy_flags(parser, "the first")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="a new folder (export, in the run)")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="a new folder (export, in the run; or NAME-export)"
+    )
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_assist.export.stored import export_policy, load_policy
 
-    out = export_policy(load_policy(args.run, args.run_seed), args.out or args.run / "export")
+    default = args.run / "export" if args.run.is_dir() else Path(f"{args.run.stem}-export")
+    out = export_policy(load_policy(args.run, args.run_seed), args.out or default)
     return {"out": out, "files": sorted(path.name for path in out.iterdir())}

@@ -1,8 +1,10 @@
 """`jaxrl-assist render`."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
+from jaxrl_assist import pretrained
 from jaxrl_assist.cli import flags, trained
 
 
@@ -20,6 +22,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_assist.video import render
 
     path = find_policies(args.run, args.run_seed)[0]
+    if pretrained.find(args.run):  # the package's folder is no place for a film
+        args.out = args.out or Path(f"{path.stem}.gif")
     policy, out = load(path), flags.output_file(args, path.with_name("episode.gif"))
     name, options = trained.environment_for(policy.graph, args.env)
     options.pop("info_keys", None)  # the pool's, and a film is made without one

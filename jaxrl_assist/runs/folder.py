@@ -8,6 +8,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from jaxrl_assist import pretrained
 from jaxrl_assist.files import PathLike, atomic, json_text, refuse_existing
 
 FORMAT = 1
@@ -20,6 +21,8 @@ LOCK = ".lock"
 
 # What a resumed run must share with the stored one.
 IDENTITY = ("algorithm", "env", "env_options", "seeds", "config")
+# How a run collects, unless its settings say otherwise.
+IN_LOCK_STEP = {"asynchronous": False, "max_lag": None}
 # Options of an environment that change where and how it runs, and not what it is.
 PLACEMENT = frozenset({"workers", "spares", "timeout", "max_failures", "path"})
 # The config fields that give stored weights their meaning.
@@ -40,7 +43,8 @@ def read_settings(run: PathLike) -> dict[str, Any]:
     try:
         settings = json.loads(path.read_bytes())
         if settings["format"] <= FORMAT:
-            return {key: settings[key] for key in (*IDENTITY, "steps", "init")}
+            known = {key: settings[key] for key in (*IDENTITY, "steps", "init")}
+            return known | {key: settings.get(key, x) for key, x in IN_LOCK_STEP.items()}
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: {error!r}") from error
     raise ValueError(f"{path} has format {settings['format']}, which needs a newer jaxrl-assist")
@@ -48,7 +52,7 @@ def read_settings(run: PathLike) -> dict[str, Any]:
 
 def find_policies(path: PathLike, seed: int | None = None) -> list[Path]:
     """The policy files of a run's seeds (or of `seed` alone), of one seed's folder or an export."""
-    path = Path(path)
+    path = pretrained.find(Path(path)) or Path(path)
     if path.is_file() or (path / POLICY).is_file():
         return [path if path.is_file() else path / POLICY]
     seeds = read_settings(path)["seeds"]
@@ -98,7 +102,7 @@ def claim(run: PathLike, settings: dict[str, Any], resume: bool) -> Iterator[Non
 
 def _check_same(run: PathLike, stored: dict[str, Any], given: dict[str, Any]) -> None:
     def flat(settings: dict[str, Any]) -> dict[str, Any]:
-        fields = {key: settings[key] for key in ("algorithm", "env", "seeds")}
+        fields = {key: settings[key] for key in ("algorithm", "env", "seeds", "asynchronous")}
         options = {k: v for k, v in settings["env_options"].items() if k not in PLACEMENT}
         return fields | options | settings["config"]
 
