@@ -27,6 +27,7 @@ TASKS = ("FeedingBaxter", "BedBathingSawyer", "ScratchItchJaco")
 PUBLISHED = {"ppo": (114, 51, 46), "recurrent-ppo": (-110, -30, -89), "ppg": (130, 38, 11)}
 # The paper suspects stale hidden states, so one more column is trained without refreshing them.
 STALE = "recurrent-ppo-stale"
+COLOURS = {"ppo": "tab:blue", "recurrent-ppo": "tab:orange", "ppg": "tab:green", STALE: "tab:red"}
 PLACES = {"real": "assistive-gym/{}-v1", "native": "native/{}"}
 
 
@@ -53,7 +54,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/paper"), help="(runs/paper)")
     some("--places", PLACES, "where to train (both)")
     some("--tasks", TASKS, "(all)")
-    some("--columns", [*PUBLISHED, STALE], "(all; the last on the native tasks only)")
+    some("--columns", COLOURS, "(all; the last on the native tasks only)")
     count("--real-steps", 1_000_000, "of a run in Assistive Gym, which has one seed")
     count("--native-steps", 10_000_000, "of each seed on a native task")
     count("--seeds", 3, "of a run on a native task")
@@ -154,8 +155,7 @@ def draw(cells: list[Cell], out: Path) -> None:
     figure = Figure(figsize=(4.4 * len(tasks), 3.6), layout="constrained")
     for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
         here = [cell for cell in begun if cell.task == task]
-        colours = [f"C{[*PUBLISHED, STALE].index(cell.column)}" for cell in here]
-        axes.set_prop_cycle(color=colours)
+        axes.set_prop_cycle(color=[COLOURS[cell.column] for cell in here])
         draw_curves(axes, [(cell.column, cell.folder(out)) for cell in here])
     save_figure(figure, out / f"{begun[0].place}.png")
 
