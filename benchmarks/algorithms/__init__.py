@@ -1,20 +1,21 @@
 """`python -m benchmarks algorithms`: training speed beside the installed peers.
 
-Each contestant has a fresh process and every core. A row's `ratio` is our environment steps a
-second over the peer's, by wall clock, and `compile_ratio` their compile time over ours.
+Each contestant has a fresh process, and every core while it compiles or trains. They train in
+turns, so that a drift in the machine's speed falls on all alike. A row's `ratio` is the median
+over the turns of our environment steps a second over the peer's, by wall clock, and
+`compile_ratio` their compile time over ours. Where we use bfloat16, a float32 row follows.
 """
 
 import argparse
+import contextlib
 import importlib.util
-import json
-import os
-import subprocess
 import sys
 from importlib.metadata import version
-from pathlib import Path
+from statistics import median
 from typing import Any
 
-from benchmarks.algorithms.contest import OURS, Case, cases
+from benchmarks.algorithms.contest import OURS, OURS_FLOAT32, Case, cases
+from benchmarks.algorithms.process import Process, has_accelerator
 from benchmarks.choice import choose
 
 CURVES = {"ppo": "curves", "off-policy": "off_policy_curves"}  # modules of this package
@@ -22,34 +23,40 @@ CURVES = {"ppo": "curves", "off-policy": "off_policy_curves"}  # modules of this
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.epilog = f"cases: {', '.join(cases())}"
-    parser.add_argument("--cases", nargs="+", default=["*"], metavar="PATTERN", help="as 'ppo*'")
-    parser.add_argument("--peers", nargs="+", default=["*"], metavar="PATTERN", help="as 'rejax*'")
     parser.add_argument(
-        "--seconds", type=float, default=3.0, help="of steady training for each contestant (3)"
+        "--cases", nargs="+", metavar="PATTERN", help="as 'ppo*' (all; 'gpu-*' only with a GPU)"
     )
+    parser.add_argument("--peers", nargs="+", default=["*"], metavar="PATTERN", help="as 'rejax*'")
+    parser.add_argument("--turns", type=int, default=5, help="that each contestant takes (5)")
+    parser.add_argument("--seconds", type=float, default=0.6, help="of training in a turn (0.6)")
     parser.add_argument(
         "--curves",
         type=int,
         metavar="SEEDS",
-        help="compare learning with the speed-ups undone, for the cases ppo and off-policy",
+        help=f"compare learning with the speed-ups undone, for the cases {', '.join(CURVES)}",
     )
 
 
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     if args.curves is not None:
-        names = choose("case", CURVES, args.cases)
+        names = choose("case", CURVES, args.cases or ["*"])
         modules = [importlib.import_module(f"{__name__}.{CURVES[name]}") for name in names]
         return [row for x in modules for row in x.compare(args.curves, _installed("rejax"))]
-    if not 0 < args.seconds <= 3600:
-        raise ValueError(f"--seconds must be above 0 and at most 3600, got {args.seconds}")
+    if not (0 < args.seconds <= 3600 and 1 <= args.turns <= 1000):
+        raise ValueError("--seconds must be above 0 and at most 3600, and --turns from 1 to 1000")
     known = cases()
+    names = choose("case", known, args.cases or ["*"])
+    if not args.cases and not has_accelerator():
+        names = [name for name in names if not name.startswith("gpu-")]
     wanted = choose("peer", {peer for case in known.values() for peer in case.peers}, args.peers)
     rows = []
-    for case in (known[name] for name in choose("case", known, args.cases)):
-        peers = [peer for peer in case.peers if peer in wanted and _installed(peer)]
-        if peers:
-            ours = _measure(case, OURS, args.seconds)
-            rows += [_row(case, peer, ours, _measure(case, peer, args.seconds)) for peer in peers]
+    for case in (known[name] for name in names):
+        if peers := [peer for peer in case.peers if peer in wanted and _installed(peer)]:
+            try:
+                rows += _contest(case, peers, args.turns, args.seconds)
+            except ChildProcessError as error:  # the other cases are still worth having
+                print(error, file=sys.stderr)
+                rows.append({"case": case.name, "error": str(error).splitlines()[0]})
     if not rows:
         raise ImportError('none of those peers is installed: run pip install ".[bench]"')
     return rows
@@ -62,33 +69,42 @@ def _installed(peer: str) -> bool:
     return False
 
 
-def _measure(case: Case, contestant: str, seconds: float) -> dict[str, Any]:
-    command = [sys.executable, "-m", "benchmarks.algorithms", case.name, contestant, str(seconds)]
-    done = subprocess.run(
-        command,
-        capture_output=True,
-        text=True,
-        cwd=Path(__file__).parents[2],
-        env={k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"},
-    )
-    if done.returncode:
-        raise ChildProcessError(f"{contestant} failed on {case.name}:\n{done.stderr[-2000:]}")
-    result = json.loads(done.stdout.splitlines()[-1])
-    print(f"{case.name}, {contestant}: {result['steps_per_second']:,.0f} steps/s", file=sys.stderr)
-    return result
+def _contest(case: Case, peers: list[str], turns: int, seconds: float) -> list[dict[str, Any]]:
+    with contextlib.ExitStack() as stack:
+
+        def start(name: str) -> Process:
+            return stack.enter_context(contextlib.closing(Process(case.name, name)))
+
+        ours = [start(OURS)]
+        if ours[0].facts["precision"] == "bfloat16":
+            ours.append(start(OURS_FLOAT32))
+        theirs = [start(peer) for peer in peers]
+        for _ in range(turns):
+            for process in ours + theirs:
+                process.take_turn(seconds)
+    return [_row(case, one, peer) for peer in theirs for one in ours]
 
 
-def _row(case: Case, peer: str, ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+def _row(case: Case, ours: Process, peer: Process) -> dict[str, Any]:
+    ratios = [a / b for a, b in zip(ours.rates, peer.rates, strict=True)]
+    mine, theirs = ({"steps_per_second": median(x.rates)} | x.facts for x in (ours, peer))
     compiling = theirs["compile_seconds"]
+    print(
+        f"{case.name}: {median(ratios):.2f}x {peer.name}, {median(ours.rates):,.0f} against "
+        f"{median(peer.rates):,.0f} steps/s, {mine['precision']} on {mine['device']}",
+        file=sys.stderr,
+    )
     return {
         "case": case.name,
-        "peer": peer,
-        "ratio": ours["steps_per_second"] / theirs["steps_per_second"],
-        "compile_ratio": compiling and compiling / ours["compile_seconds"],
+        "peer": peer.name,
+        "ratio": median(ratios),
+        "lowest": min(ratios),
+        "highest": max(ratios),
+        "compile_ratio": compiling and compiling / mine["compile_seconds"],
         **{
             key: x
-            for name in ours
-            for key, x in ((name, ours[name]), (f"peer_{name}", theirs[name]))
+            for name in mine
+            for key, x in ((name, mine[name]), (f"peer_{name}", theirs[name]))
         },
         "jax": version("jax"),
     }

@@ -3,26 +3,28 @@
 import importlib
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
-OURS = "ours"
+OURS, OURS_FLOAT32 = "ours", "ours in float32"
 FAMILIES = ("on_policy", "off_policy")  # modules of this package, each with a list CASES
 
 
-class Timing(NamedTuple):
-    steps_per_second: float  # environment steps, of all seeds together
-    compile_seconds: float | None = None  # tracing included
+class Contestant(NamedTuple):
+    """A library that has compiled and warmed up."""
+
+    turn: Callable[[float], float]  # trains for about so many seconds; steps a second, of all seeds
+    compile_seconds: float | None  # tracing included
+    device: str
+    precision: str = "float32"  # of the factors of its least precise products
 
 
 class Case(NamedTuple):
-    """A contestant is a function of how many seconds to train for.
-
-    The first word of a peer's name is the package that it needs.
-    """
+    """`ours` takes a precision. The first word of a peer's name is the package that it needs."""
 
     name: str
-    ours: Callable[[float], Timing]
-    peers: Mapping[str, Callable[[float], Timing]]
+    ours: Callable[[str], Contestant]
+    peers: Mapping[str, Callable[[], Contestant]]
 
 
 def cases() -> dict[str, Case]:
@@ -30,23 +32,33 @@ def cases() -> dict[str, Case]:
     return {case.name: case for module in modules for case in module.CASES}
 
 
-def time_ours(agent: Any, seconds: float, seeds: int = 1, least_steps: int = 1) -> Timing:
-    """`train` from a fresh state, start-up included, for `least_steps` a seed or more."""
+def enter_ours(agent: Any, seeds: int = 1) -> Contestant:
+    """A turn is one `train` from a fresh state, start-up included."""
+    import jax
+
     from jaxrl_assist.runs.training import train
 
-    steps, compile_seconds = least_steps, None
-    while True:
+    first = train(agent, 1, seeds=seeds, progress=False)
+    rate = first.steps_per_second
+
+    def turn(seconds: float) -> float:
+        nonlocal rate
         began = time.perf_counter()
-        run = train(agent, steps, seeds=seeds, progress=False)
-        elapsed = time.perf_counter() - began - run.compile_seconds
-        if compile_seconds is not None and elapsed >= 0.8 * seconds:
-            return Timing(seeds * run.steps / elapsed, compile_seconds)
-        compile_seconds = compile_seconds or run.compile_seconds
-        steps = int(run.steps * min(max(seconds / elapsed, 1), 16))
+        run = train(agent, max(1, int(rate * seconds / seeds)), seeds=seeds, progress=False)
+        jax.block_until_ready(run.states)
+        rate = run.steps_per_second
+        return seeds * run.steps / (time.perf_counter() - began)
+
+    rounds = "bf16" in str(jax.make_jaxpr(agent.step)(first.states[0]))
+    for _ in range(2):  # the first run was too short to tell its rate
+        turn(0.1)
+    return Contestant(
+        turn, first.compile_seconds, jax_device(), "bfloat16" if rounds else "float32"
+    )
 
 
-def time_rejax(algorithm: Any, seconds: float, seeds: int = 1, threads: bool = False) -> Timing:
-    """Whole calls of its compiled `train`, with evaluation off. Make a call last 0.5 s or more.
+def enter_rejax(algorithm: Any, seeds: int = 1, threads: bool = False) -> Contestant:
+    """Whole calls of its compiled `train`, with evaluation off. Make a call last 0.1 s or more.
 
     Seeds go under `vmap`, as its README has it, or else to `threads` as ours do.
     """
@@ -71,21 +83,30 @@ def time_rejax(algorithm: Any, seconds: float, seeds: int = 1, threads: bool = F
     compile_seconds = time.perf_counter() - began
 
     def steps() -> int:
-        return sum(int(count.sum()) for count, _ in run_blocks(compiled, blocks))
+        return sum(sum(count.ravel().tolist()) for count, _ in run_blocks(compiled, blocks))
 
-    return Timing(_rate(steps, seconds), compile_seconds)
+    steps()
+    return Contestant(partial(_rate, steps), compile_seconds, jax_device())
 
 
-def time_stable_baselines(model: Any, seconds: float, chunk: int, warm_up: int = 0) -> Timing:
-    """`learn` in calls of `chunk` steps, after one of `warm_up` more, in which SBX compiles."""
+def enter_stable_baselines(model: Any, chunk: int) -> Contestant:
+    """`learn` in calls of `chunk` steps, after one in which SBX compiles."""
 
-    def steps(count: int = chunk) -> int:
+    def steps() -> int:
         before = model.num_timesteps
-        model.learn(count, reset_num_timesteps=False)
+        model.learn(chunk, reset_num_timesteps=False)
         return model.num_timesteps - before
 
-    steps(warm_up + chunk)
-    return Timing(_rate(steps, seconds))
+    steps()
+    device = jax_device() if type(model).__module__.startswith("sbx") else str(model.device)
+    return Contestant(partial(_rate, steps), None, device)
+
+
+def jax_device() -> str:
+    import jax
+
+    kind, count = jax.local_devices()[0].device_kind, jax.local_device_count()
+    return kind if count == 1 else f"{count} x {kind}"
 
 
 def curve_row(variant: str, returns: Any) -> dict[str, Any]:

@@ -27,16 +27,22 @@ def compare(seeds: int, with_rejax: bool) -> list[dict[str, Any]]:
     """Rows of the evaluated return: its mean over the whole curve, and its last point."""
     rows = []
     for case in CASES:
-        curves = {x: _ours(case._replace(precision=x), seeds) for x in ("float32", "bfloat16")}
+        curves = {x: _ours(case, x, seeds) for x in ("float32", "bfloat16")}
         if with_rejax:
             curves["rejax"] = _rejax(case, seeds)
         rows += [curve_row(f"{case.algorithm}, {name}", x) for name, x in curves.items()]
     return rows
 
 
-def _ours(settings: Settings, seeds: int) -> np.ndarray:
+def _ours(settings: Settings, precision: str, seeds: int) -> np.ndarray:
     """Returns (seeds, POINTS)."""
-    agent = our_agent(settings, learning_starts=WARM_UP, rollout_steps=STEPS // POINTS, **FIELDS)
+    agent = our_agent(
+        settings,
+        learning_starts=WARM_UP,
+        rollout_steps=STEPS // POINTS,
+        precision=precision,
+        **FIELDS,
+    )
     init, step = parallel.jit(agent.init, once=True), parallel.jit(agent.step)
     env, returns = make(f"gymnax/{settings.env}", EPISODES), np.zeros((seeds, POINTS))
     for seed in range(seeds):

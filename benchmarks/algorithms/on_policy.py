@@ -1,6 +1,7 @@
 """The cases of PPO and recurrent PPO: the same networks, batch sizes and updates for everyone."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -9,7 +10,8 @@ import time
 from functools import partial
 from typing import Any, NamedTuple
 
-from benchmarks.algorithms.contest import Case, Timing, time_ours, time_rejax, time_stable_baselines
+from benchmarks.algorithms import contest
+from benchmarks.algorithms.contest import Case, Contestant
 
 
 class Settings(NamedTuple):
@@ -20,6 +22,7 @@ class Settings(NamedTuple):
     epochs: int
     width: int = 64  # of two tanh layers, in the actor and in the critic
     memory: int = 0  # of an LSTM before them
+    seeds: int = 1
 
     @property
     def rows(self) -> int:
@@ -33,7 +36,8 @@ ODD = Settings("Acrobot-v1", 24, 50, 4, 5, width=96)
 WIDE = Settings("MountainCarContinuous-v0", 100, 30, 3, 3, width=200)
 
 
-def our_agent(settings: Settings, **fields: Any) -> Any:
+def our_agent(settings: Settings, sharded: bool = False, **fields: Any) -> Any:
+    from jaxrl_algorithms.sharding import Sharded
     from jaxrl_assist.environments import make
     from jaxrl_assist.registry import algorithm
 
@@ -42,7 +46,7 @@ def our_agent(settings: Settings, **fields: Any) -> Any:
         fields |= {"memory_size": settings.memory, "sequence_length": settings.rollout_steps}
     fields |= {name: getattr(settings, name) for name in ("rollout_steps", "minibatches", "epochs")}
     env = make(f"gymnax/{settings.env}", settings.num_envs)
-    return factory(env, config(hidden=(settings.width,) * 2, **fields))
+    return factory(Sharded(env) if sharded else env, config(hidden=(settings.width,) * 2, **fields))
 
 
 def rejax_agent(settings: Settings, steps: int, **fields: Any) -> Any:
@@ -64,16 +68,29 @@ def rejax_agent(settings: Settings, steps: int, **fields: Any) -> Any:
     )
 
 
-def _ours(settings: Settings, seeds: int, seconds: float) -> Timing:
-    return time_ours(our_agent(settings), seconds, seeds)
+def _ours(settings: Settings, precision: str = "auto") -> Contestant:
+    return contest.enter_ours(our_agent(settings), settings.seeds)
 
 
-def _rejax(settings: Settings, seeds: int, threads: bool, seconds: float) -> Timing:
-    iterations = max(8, 200_000 // (seeds * settings.rows))
-    return time_rejax(rejax_agent(settings, iterations * settings.rows), seconds, seeds, threads)
+def _sharded(settings: Settings, precision: str) -> Contestant:
+    """The environments over the accelerators, or else over a host device for each core."""
+    import jax
+
+    from jaxrl_algorithms.parallel import cores
+
+    jax.config.update("jax_num_cpu_devices", math.gcd(cores(), settings.num_envs))
+    return contest.enter_ours(our_agent(settings, sharded=True))
 
 
-def _stable_baselines(package: str, settings: Settings, seconds: float) -> Timing:
+def _rejax(settings: Settings, threads: bool) -> Contestant:
+    import jax
+
+    iterations = 4 if settings.seeds > 1 and jax.default_backend() == "cpu" else 16
+    agent = rejax_agent(settings, iterations * settings.rows)
+    return contest.enter_rejax(agent, settings.seeds, threads)
+
+
+def _stable_baselines(package: str, settings: Settings) -> Contestant:
     import importlib
 
     from stable_baselines3.common.env_util import make_vec_env
@@ -93,11 +110,11 @@ def _stable_baselines(package: str, settings: Settings, seconds: float) -> Timin
         n_epochs=settings.epochs,
         policy_kwargs=networks,
     )
-    return time_stable_baselines(model, seconds, settings.rows)
+    return contest.enter_stable_baselines(model, settings.rows)
 
 
-def _command(times: int, seconds: float) -> Timing:
-    """The last of `times` short `jaxrl-assist train` commands that share a new cache."""
+def _command(times: int, precision: str = "auto") -> Contestant:
+    """The last of `times` short `jaxrl-assist train` commands that share a new cache, just once."""
     command = [sys.executable, "-m", "jaxrl_assist", "train", "ppo", "gymnax/CartPole-v1", "--json"]
     with tempfile.TemporaryDirectory() as home:
         for turn in range(times):
@@ -110,25 +127,39 @@ def _command(times: int, seconds: float) -> Timing:
             )
             elapsed = time.perf_counter() - began
     result = json.loads(done.stdout)
-    return Timing(result["steps"] / elapsed, result["compile_seconds"])
+    rate = result["steps"] / elapsed
+    return Contestant(lambda _: rate, result["compile_seconds"], contest.jax_device())
 
 
-def _case(name: str, settings: Settings, *packages: str, seeds: int = 1) -> Case:
-    peers = {package: partial(_stable_baselines, package, settings) for package in packages}
-    if seeds > 1:
-        peers["rejax on threads"] = partial(_rejax, settings, seeds, True)
-    if not settings.memory:
-        peers = {"rejax": partial(_rejax, settings, seeds, False)} | peers
-    return Case(name, partial(_ours, settings, seeds), peers)
+def _case(name: str, settings: Settings, *names: str) -> Case:
+    rejax = {"rejax": False, "rejax on threads": True}
+    peers = {
+        x: partial(_rejax, settings, rejax[x])
+        if x in rejax
+        else partial(_stable_baselines, x, settings)
+        for x in names
+    }
+    return Case(name, partial(_ours, settings), peers)
 
+
+# Simulating is most of the work.
+SIMULATING = Settings("Acrobot-v1", 2048, 16, 4, 1, width=32)
 
 CASES = [
-    _case("ppo-a", A, "sbx", "stable-baselines3"),
-    _case("ppo-b", B, "sbx", "stable-baselines3"),
-    _case("ppo-16-seeds", B, seeds=16),
-    _case("ppo-odd", ODD),
-    _case("ppo-wide", WIDE),
+    _case("ppo-a", A, "rejax", "sbx", "stable-baselines3"),
+    _case("ppo-b", B, "rejax", "sbx", "stable-baselines3"),
+    _case("ppo-16-seeds", B._replace(seeds=16), "rejax", "rejax on threads"),
+    _case("ppo-odd", ODD, "rejax"),
+    _case("ppo-wide", WIDE, "rejax"),
+    Case(
+        "ppo-sharded",
+        partial(_sharded, SIMULATING),
+        {"jaxrl-assist unsharded": partial(_ours, SIMULATING)},
+    ),
     _case("recurrent-ppo", B._replace(memory=64), "sb3-contrib"),
     _case("recurrent-ppo-odd", ODD._replace(width=48, memory=40), "sb3-contrib"),
     Case("repeated-command", partial(_command, 2), {"jaxrl-assist cold": partial(_command, 1)}),
+    _case("gpu-ppo-4096-envs", Settings("Pendulum-v1", 4096, 32, 8, 4, width=256), "rejax"),
+    _case("gpu-ppo-odd", Settings("Acrobot-v1", 3000, 50, 10, 3, width=200), "rejax"),
+    _case("gpu-ppo-256-seeds", B._replace(seeds=256), "rejax"),
 ]
