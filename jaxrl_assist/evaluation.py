@@ -42,12 +42,13 @@ class Evaluation:
         return float(standard_error(self.returns))
 
     def summary(self) -> dict[str, float]:
-        """Means over the episodes, with success, falls and force where the task reports them."""
+        """Means over the episodes, with success, falls, failures and force where reported."""
         columns = {
             "mean_return": self.returns,
             "mean_length": self.lengths,
             "success_rate": self.last.get("success", self.last.get("is_success")),
             "fall_rate": self.last.get("fall"),
+            "failure_rate": self.last.get("failed"),  # of the simulator's integrator
             "mean_force": self.mean.get("force_on_human"),
             "peak_force": self.peak.get("force_on_human"),
         }

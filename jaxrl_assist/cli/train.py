@@ -27,6 +27,15 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument(
         "--checkpoint-seconds", type=float, default=60.0, metavar="T", help="between saves (60)"
     )
+    parser.add_argument(
+        "--asynchronous",
+        action="store_true",
+        default=None,
+        help="act for whichever simulators are ready, and learn while they step (off-policy)",
+    )
+    parser.add_argument(
+        "--max-lag", type=flags.count, metavar="N", help="updates that acting may be behind (64)"
+    )
     flags.add_env_flags(parser)
     if name := next((word for word in argv if word in CONFIGS), None):
         flags.add_config_flags(parser, algorithm(name)[1])
@@ -37,34 +46,41 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_assist.presets import preset
     from jaxrl_assist.runs import folder
     from jaxrl_assist.runs.training import train
+    from jaxrl_bridges.opensim import needs_discount
 
     if args.resume and args.out is None:
         raise ValueError("--resume needs --out, the folder of the run")
     task = args.env.rpartition("/")[2].rpartition(":")[2]
     out = args.out or Path("runs", f"{args.algorithm}-{task}-{time.strftime('%Y%m%d-%H%M%S')}")
     config, options, steps = preset(args.algorithm, args.env)
-    seeds, init = [0], args.init
+    plan: dict[str, Any] = {
+        "steps": steps,
+        "seed": 0,
+        "seeds": 1,
+        "init": args.init,
+    } | folder.IN_LOCK_STEP
     if folder.check_destination(out, args.resume):
         stored = folder.read_settings(out)
         if (stored["algorithm"], stored["env"]) != (args.algorithm, args.env):
             raise ValueError(f"{out} holds a run of {stored['algorithm']} on {stored['env']}")
         config = config_from(args.algorithm, stored["config"])
-        options, steps, seeds = stored["env_options"], stored["steps"], stored["seeds"]
-        init = stored["init"]
-    elif init:
-        fields = dataclasses.asdict(config) | folder.architecture_of(init, args.algorithm)
+        options, seeds = stored["env_options"], stored["seeds"]
+        plan |= {name: stored[name] for name in ("steps", "init", *folder.IN_LOCK_STEP)}
+        plan |= {"seed": seeds[0], "seeds": len(seeds)}
+    elif args.init:
+        fields = dataclasses.asdict(config) | folder.architecture_of(args.init, args.algorithm)
         config = config_from(args.algorithm, fields)
     config = config.replace(**flags.config_flags(args))
     config.check()
-    given = {
-        name: x for name in ("steps", "seed", "seeds") if (x := getattr(args, name)) is not None
-    }
-    plan = {"steps": steps, "seed": seeds[0], "seeds": len(seeds), "init": init} | given
+    plan |= {name: x for name in plan.keys() - {"init"} if (x := getattr(args, name)) is not None}
+    options |= flags.env_flags(args)
+    if needs_discount(args.env, options):
+        options.setdefault("gamma", config.gamma)
     flags.use_compilation_cache()
     # A cluster's request to stop saves the run as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with opened(args.env, runs=plan["seeds"], **options | flags.env_flags(args)) as env:
+        with opened(args.env, runs=plan["seeds"], **options) as env:
             agent = algorithm(args.algorithm)[0](env, config)
             every = args.checkpoint_seconds
             done = train(agent, out=out, resume=args.resume, checkpoint_seconds=every, **plan)

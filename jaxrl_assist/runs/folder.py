@@ -12,7 +12,6 @@ from jaxrl_assist import pretrained
 from jaxrl_assist.files import PathLike, atomic, json_text, refuse_existing
 
 FORMAT = 1
-SETTINGS = "run.json"
 POLICY = "policy.npz"
 CHECKPOINT = "checkpoint.npz"
 METRICS = "metrics.csv"
@@ -24,7 +23,9 @@ IDENTITY = ("algorithm", "env", "env_options", "seeds", "config")
 # How a run collects, unless its settings say otherwise.
 IN_LOCK_STEP = {"asynchronous": False, "max_lag": None}
 # Options of an environment that change where and how it runs, and not what it is.
-PLACEMENT = frozenset({"workers", "spares", "timeout", "max_failures", "path"})
+PLACEMENT = frozenset(
+    {"workers", "spares", "timeout", "max_failures", "path"} | {"ray", "ray_options", "server"}
+)
 # The config fields that give stored weights their meaning.
 ARCHITECTURE = frozenset(
     {"hidden", "activation", "layer_norm", "normalise_observations", "normalise_rewards"}
@@ -36,10 +37,15 @@ def seed_folder(run: PathLike, seed: int) -> Path:
     return Path(run, f"seed-{seed}")
 
 
-def read_settings(run: PathLike) -> dict[str, Any]:
-    path = Path(run, SETTINGS)
+def settings_file(run: PathLike, kind: str = "run") -> Path:
+    """`kind`, here and below, is what the folder holds: a "run" or a "sweep"."""
+    return Path(run, f"{kind}.json")
+
+
+def read_settings(run: PathLike, kind: str = "run") -> dict[str, Any]:
+    path = settings_file(run, kind)
     if not path.is_file():
-        raise FileNotFoundError(f"{run} is not a run: it has no {SETTINGS}")
+        raise FileNotFoundError(f"{run} is not a {kind}: it has no {path.name}")
     try:
         settings = json.loads(path.read_bytes())
         if settings["format"] <= FORMAT:
@@ -72,28 +78,30 @@ def architecture_of(run: PathLike, algorithm: str) -> dict[str, Any]:
     return {name: x for name, x in settings["config"].items() if name in ARCHITECTURE}
 
 
-def check_destination(run: PathLike, resume: bool) -> bool:
+def check_destination(run: PathLike, resume: bool, kind: str = "run") -> bool:
     """Raise unless training may write to `run`. Return whether a run is there to resume."""
-    if not Path(run, SETTINGS).exists():
+    if not settings_file(run, kind).exists():
         refuse_existing(run)
         return False
     if not resume:
-        raise FileExistsError(f"{run} holds a run already: resume it, or choose another folder")
+        raise FileExistsError(f"{run} holds a {kind} already: resume it, or choose another folder")
     return True
 
 
 @contextlib.contextmanager
-def claim(run: PathLike, settings: dict[str, Any], resume: bool) -> Iterator[None]:
+def claim(
+    run: PathLike, settings: dict[str, Any], resume: bool, kind: str = "run"
+) -> Iterator[None]:
     """Hold a new run's folder, or that of a stored run with the same settings, for one writer."""
     settings = json.loads(json_text(settings))
-    check_destination(run, resume)
+    check_destination(run, resume, kind)
     Path(run).mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(Path(run, LOCK), blocking=False):
-            if Path(run, SETTINGS).exists():
-                check_destination(run, resume)  # another process may have got here first
-                _check_same(run, read_settings(run), settings)
-            with atomic(Path(run, SETTINGS)) as file:
+            if settings_file(run, kind).exists():
+                check_destination(run, resume, kind)  # another process may have got here first
+                _check_same(run, read_settings(run, kind), IN_LOCK_STEP | settings)
+            with atomic(settings_file(run, kind)) as file:
                 file.write(json.dumps({"format": FORMAT} | settings, indent=2).encode() + b"\n")
             yield
     except Timeout:

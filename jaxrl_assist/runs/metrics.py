@@ -17,10 +17,14 @@ Row = dict[str, float]
 def merge(columns: dict[str, np.ndarray], starts: np.ndarray) -> dict[str, np.ndarray]:
     """One value for each stretch of iterations, which begin at `starts`.
 
-    Counts add up, `episode_*` metrics average over episodes, and the rest over iterations.
+    Counts add up, `max_*` metrics keep their largest, `episode_*` metrics average over episodes,
+    and the rest over iterations.
     """
     merged = {}
     for name, values in columns.items():
+        if name.startswith("max_"):
+            merged[name] = np.maximum.reduceat(values, starts)
+            continue
         if values.dtype.kind != "f":
             merged[name] = np.add.reduceat(values.astype(np.int64), starts)
             continue

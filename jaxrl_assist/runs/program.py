@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 from jax import Array
 
 from jaxrl_algorithms import parallel, stages
@@ -14,7 +15,17 @@ from jaxrl_algorithms.agent import Agent, Metrics, State
 from jaxrl_assist.environments import is_bridge
 
 MAX_CHUNK = 1024  # iterations in one call
+CHUNK_SECONDS = 0.5  # of work between two looks at the results
 COPY_LIMIT = 8 << 20  # bytes of a state beyond which a chunk updates it in place
+
+
+class Start(NamedTuple):
+    """What begins a block of runs, however they go on."""
+
+    init: Callable[..., State]
+    restart: Callable[..., State]
+    like: State
+    traced: Any  # `init`; its `out_info` has the shapes of the block
 
 
 class Program(NamedTuple):
@@ -29,6 +40,18 @@ class Program(NamedTuple):
     donates: bool  # `chunk` destroys the state that it is given
 
 
+def start(agent: Agent, block: int) -> Start:
+    def init(seed: Array, run: Array, config: Any) -> State:
+        return agent.init(jax.random.key(seed), run, config)
+
+    lockstep, ids = is_bridge(agent.env), np.arange(block, dtype=np.int32)
+    inits = parallel.jit(parallel.map_runs(init, lockstep), once=True)
+    traced = inits.trace(ids, ids, configs(agent.config, block))
+    like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), traced.out_info)
+    restart = parallel.jit(parallel.map_runs(agent.restart, lockstep), once=True)
+    return Start(inits, restart, like, traced)
+
+
 @lru_cache(maxsize=4)
 def program(agent: Agent, block: int, overlap: bool = False) -> Program:
     """Compile `agent` for blocks of `block` runs. One chunk serves any number of iterations.
@@ -36,13 +59,6 @@ def program(agent: Agent, block: int, overlap: bool = False) -> Program:
     With `overlap`, which needs `stages.can_overlap`, a run takes a core for each of its branches.
     """
     lockstep = is_bridge(agent.env)
-
-    def watched(state: State, metrics: Metrics) -> list[Array]:
-        losses = [x for name, x in metrics.items() if not name.startswith("episode_")]
-        return losses + jax.tree.leaves(agent.policy(state))
-
-    def init(seed: Array, run: Array, config: Any) -> State:
-        return agent.init(jax.random.key(seed), run, config)
 
     def chunk(state: State, iterations: Array) -> tuple[State, Metrics, Array]:
         def iterate(i: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
@@ -52,34 +68,54 @@ def program(agent: Agent, block: int, overlap: bool = False) -> Program:
         _, shapes = jax.eval_shape(agent.step, state)
         empty = {name: jnp.zeros(MAX_CHUNK, x.dtype) for name, x in shapes.items()}
         state, metrics = jax.lax.fori_loop(0, iterations, iterate, (state, empty))
-        numbers = jnp.concatenate([x.ravel() for x in watched(state, metrics)])
+        numbers = jnp.concatenate([x.ravel() for x in watched(agent, state, metrics)])
         return state, metrics, jnp.isfinite(numbers).all()
 
     def chunks(states: State, iterations: Array) -> Any:
         return parallel.map_runs(lambda state: chunk(state, iterations), lockstep)(states)
 
-    ids = np.arange(block, dtype=np.int32)
-    inits = parallel.jit(parallel.map_runs(init, lockstep), once=True)
-    traced = inits.trace(ids, ids, configs(agent.config, block))
-    like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), traced.out_info)
-    restart = parallel.jit(parallel.map_runs(agent.restart, lockstep), once=True)
+    inits, restart, like, traced = start(agent, block)
     if overlap:
         jobs = [lambda: stages.overlapped(agent, traced.out_info), lambda: traced.lower().compile()]
         iterate, _ = parallel.run_blocks(lambda job: job(), jobs)
 
         def overlapped(states: State, iterations: Array) -> Any:
             states, metrics = iterate(states, int(iterations))
-            finite = all(np.isfinite(x).all() for x in watched(states, metrics))
+            finite = all(np.isfinite(x).all() for x in watched(agent, states, metrics))
             return states, metrics, np.array([finite])
 
         return Program(inits, restart, overlapped, like, False)
     # A bridge can fail in mid-chunk, so there the state before it must survive.
     donates = not lockstep and state_bytes(like) > COPY_LIMIT
     compiled = parallel.jit(chunks, donate_argnums=0 if donates else ())
-    if jax.local_device_count() == 1:  # then the shardings are known, and both can compile at once
-        lowerings = [lambda: compiled.lower(traced.out_info, np.int32(0)), traced.lower]
-        parallel.run_blocks(lambda lower: lower().compile(), lowerings)
+    compile_with(traced, compiled, np.int32(0))
     return Program(inits, restart, compiled, like, donates)
+
+
+def compile_with(init: Any, function: Any, *args: Any) -> None:
+    """Compile a traced `init`, and beside it a jitted `function` of its states and `args`."""
+    if jax.local_device_count() == 1:  # or else the shardings are not yet known
+        lowerings = [lambda: function.lower(init.out_info, *args), init.lower]
+        parallel.run_blocks(lambda lower: lower().compile(), lowerings)
+
+
+def watched(agent: Agent, state: State, metrics: Metrics) -> list[Array]:
+    """The numbers that stay finite unless a run has diverged."""
+    losses = [x for name, x in metrics.items() if not name.startswith("episode_")]
+    return losses + jax.tree.leaves(agent.policy(state))
+
+
+def next_chunk(iterations: int, took: float, seconds: float = CHUNK_SECONDS) -> int:
+    """The iterations that fill `seconds`, if the last chunk's `iterations` `took` so many."""
+    return int(np.clip(iterations * seconds / took, 1, min(16 * iterations, MAX_CHUNK)))
+
+
+def check_memory(like: State, runs: int) -> None:
+    """Raise a MemoryError unless `runs` states with the shapes of `like` fit in free memory."""
+    need, free = runs * state_bytes(like), psutil.virtual_memory().available
+    if need > free:
+        who = "one run needs" if runs == 1 else f"{runs} seeds need"
+        raise MemoryError(f"{who} {need / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
 
 
 def configs(config: Any, block: int) -> Any:

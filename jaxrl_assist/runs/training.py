@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -12,9 +13,11 @@ from jaxrl_algorithms.policy import Policy
 from jaxrl_assist.environments import is_bridge, origin
 from jaxrl_assist.files import PathLike
 from jaxrl_assist.runs import folder
-from jaxrl_assist.runs.loop import Loop
+from jaxrl_assist.runs.asynchronous import AsynchronousLoop
+from jaxrl_assist.runs.loop import LockStepLoop
 from jaxrl_assist.runs.metrics import Row
 from jaxrl_assist.runs.seed import Callback, Seed
+from jaxrl_bridges import opensim
 
 MAX_SEEDS = 10_000
 
@@ -51,6 +54,8 @@ def train(
     out: PathLike | None = None,
     resume: bool = False,
     init: PathLike | None = None,
+    asynchronous: bool = False,
+    max_lag: int | None = None,
     callback: Callback | None = None,
     checkpoint_seconds: float = 60.0,
     progress: bool = True,
@@ -65,6 +70,9 @@ def train(
         resume: go on with the run in `out`, if it holds one, until it has `steps` in all.
         init: a run of the same algorithm, on any environment with the same spaces, to fine-tune.
             Its seeds' networks, optimisers and normalisers are dealt to the new seeds in turn.
+        asynchronous: act for whichever simulators are ready, and learn while they step. For DDPG,
+            TD3, SAC and DQN on a bridge. Timing decides the order, so a seed does not repeat.
+        max_lag: updates that the acting policy may be behind the ratio, if `asynchronous` (64).
         callback: called with a seed and a row of its metrics, for other loggers.
     """
     target = -(-int(steps) // agent.steps_per_iteration)
@@ -75,6 +83,9 @@ def train(
     bridge: Any = agent.env if is_bridge(agent.env) else None
     if bridge and bridge.runs < seeds:
         raise ValueError(f"{seeds} seeds need simulators of their own: give `make` runs={seeds}")
+    if max_lag is not None and not asynchronous:
+        raise ValueError("max_lag is for asynchronous collection: lock step has no lag")
+    _check_discount(agent)
     if resume and out is None:
         raise ValueError("resuming needs `out`, the folder of the run")
     if out is not None:
@@ -87,11 +98,17 @@ def train(
     resumed = all(m.folder and (m.folder / folder.CHECKPOINT).exists() for m in members)
     origins = [] if init is None or resumed else _checkpoints(init, agent)
     began, restarts = time.perf_counter(), bridge.pool.restarts if bridge else 0
-    loop = Loop(agent, members, bridge)
+    loop = (
+        AsynchronousLoop(agent, members, bridge, max_lag)
+        if asynchronous
+        else LockStepLoop(agent, members, bridge)
+    )
     compile_seconds = time.perf_counter() - began
     with contextlib.ExitStack() as stack:
         if out is not None:
-            stack.enter_context(folder.claim(out, _settings(agent, numbers, steps, init), resume))
+            settings = _settings(agent, numbers, steps, init)
+            settings |= {"asynchronous": asynchronous, "max_lag": max_lag}
+            stack.enter_context(folder.claim(out, settings, resume))
         if bridge:
             stack.enter_context(bridge.own_errors())
         loop.start(origins)
@@ -110,6 +127,17 @@ def train(
         {n: loop.final[n] for n in numbers if n in loop.final},
         {member.seed: member.rows for member in members},
     )
+
+
+def _check_discount(agent: Agent) -> None:
+    name, options = origin(agent.env)
+    if opensim.needs_discount(name, options) and not math.isclose(
+        options["gamma"], agent.config.gamma, abs_tol=1e-6
+    ):
+        raise ValueError(
+            f"the gait has gamma={options['gamma']} and the learner {agent.config.gamma}: "
+            "unless they are equal, shaping changes the best policy"
+        )
 
 
 def _checkpoints(run: PathLike, agent: Agent) -> list[Path]:

@@ -10,6 +10,7 @@ import jaxrl_assist as ja
 from jaxrl_algorithms.ddpg import DDPGConfig, ddpg
 from jaxrl_assist.cli import main
 from jaxrl_assist.ensembles import ensemble, train_checkpoints
+from jaxrl_assist.environments import origin
 
 NAME = "opensim/Prosthetics-v2"
 SEEN = {"planar": True, "observation": "relative", "action_repeat": 20}
@@ -30,6 +31,20 @@ def test_runs_step_under_jit_and_vmap_as_they_do_alone(make):
         np.testing.assert_allclose(obs[0], alone.step(action[0])[0], rtol=1e-6)
 
 
+def test_the_gaits_discount_is_the_learners(make, tmp_path, capsys, monkeypatch):
+    command = ["train", "ddpg", NAME, "--out", str(tmp_path), "--gamma", "0.9", "--workers", "0"]
+    command += ["--num-envs", "1", "--env-option", "gait=synthetic"]
+    assert main([*command, "--env-option", "gamma=0.99"]) == 1
+    assert "the gait has gamma=0.99 and the learner 0.9" in capsys.readouterr().err
+
+    def stop(agent, *_):  # before any compiling
+        raise ValueError(f"the gait took {origin(agent.env)[1]['gamma']}")
+
+    monkeypatch.setattr("jaxrl_assist.runs.training.LockStepLoop", stop)
+    assert main(command) == 1
+    assert "the gait took 0.9" in capsys.readouterr().err
+
+
 def test_checkpoints_of_a_shaped_run_score_as_one_on_the_challenges_reward(make, tmp_path, capsys):
     config = DDPGConfig(
         hidden=(8,), buffer_size=64, batch_size=4, learning_starts=1, rollout_steps=2
@@ -42,7 +57,7 @@ def test_checkpoints_of_a_shaped_run_score_as_one_on_the_challenges_reward(make,
     command = ["eval", str(files[0]), "--episodes", "1", "--workers", "0", "--json"]
     assert main([*command, "--ensemble", str(files[1])]) == 0
     result = json.loads(capsys.readouterr().out)
-    assert result["fall_rate"] == 1
+    assert (result["fall_rate"], result["failure_rate"]) == (1, 0)
     # The shaped reward is 0.1 a step at best and the challenge's 10; `fast` is near `reference`.
     assert 1 < result["mean_return"] / (20 * result["mean_length"]) < 10
     assert result["mean_return"] == pytest.approx(shaped.mean_return, rel=0.1)

@@ -1,10 +1,11 @@
 """osim-rl's tasks on OpenSim as Gymnasium environments. Importing this imports no simulator."""
 
 import warnings
+from typing import Any
 
 import gymnasium
 
-__all__ = ["NAMES", "REWARD_OPTIONS", "register"]
+__all__ = ["NAMES", "REWARD_OPTIONS", "needs_discount", "register"]
 
 NAMES = ("opensim/Prosthetics-v1", "opensim/Prosthetics-v2", "opensim/Run-v1", "opensim/Arm-v1")
 
@@ -12,6 +13,11 @@ NAMES = ("opensim/Prosthetics-v1", "opensim/Prosthetics-v2", "opensim/Run-v1", "
 REWARD_OPTIONS = frozenset(
     {"reward", "reward_scale", "gait", "gait_weight", "gait_aspect", "gamma"}
 )
+
+
+def needs_discount(name: str | None, options: dict[str, Any]) -> bool:
+    """Whether the option `gamma` of this environment must be its learner's discount."""
+    return name in NAMES and options.get("gait") is not None
 
 
 def register() -> None:
