@@ -13,7 +13,7 @@ from typing import Any
 from jaxrl_bridges import assistive_gym, opensim
 from jaxrl_bridges.extras import require
 from jaxrl_bridges.opensim.library import package_folder
-from jaxrl_bridges.pool import cores
+from jaxrl_bridges.worker import cores
 
 MAX_ENVS = 2**20
 DRINKING = {"drinking": False, "drinking-terminating": True}  # whether each terminates
@@ -38,7 +38,11 @@ def make(name: str | Callable[..., Any], num_envs: int = 1, runs: int = 1, **opt
     if callable(name) or names_a_bridge(name):
         from jaxrl_bridges.callback import Bridge
 
-        source, defaults = (name, {}) if callable(name) else simulator(name, options.get("path"))
+        elsewhere = bool(options.get("server")) or isinstance(options.get("ray"), str)
+        path = options.get("path")
+        source, defaults = (name, {}) if callable(name) else simulator(name, path, not elsewhere)
+        if options.get("server") and str(name).startswith("assistive-gym/"):
+            options.pop("path", None)  # a server has its own checkout
         env: Any = Bridge(source, num_envs, runs, **defaults | options)
     else:
         build = _jax_factory(name)
@@ -77,23 +81,32 @@ def is_bridge(env: Any) -> bool:
     return isinstance(env, Bridge)
 
 
-def simulator(name: str, path: str | os.PathLike[str] | None = None) -> tuple[str, dict[str, Any]]:
-    """The Gymnasium id of a bridged name, and the pool options that suit it."""
+def simulator(
+    name: str, path: str | os.PathLike[str] | None = None, here: bool = True
+) -> tuple[str, dict[str, Any]]:
+    """The Gymnasium id of a bridged name, and the pool options that suit it.
+
+    If it is to run `here`, it must be installed.
+    """
     family, _, rest = name.partition("/")
     if family == "assistive-gym":
         if name not in assistive_gym.names.ALL_NAMES:
             raise _unknown(name)
+        if not here:
+            return name, {"spares": True}
         assistive_gym.find_checkout(path)
         # Its episodes all end on the same step, so one process a core is enough for the spares.
         return name, {"workers": cores(), "spares": True}
     if family == "opensim":
         if name not in opensim.NAMES:
             raise _unknown(name)
-        package_folder("opensim")
+        if here:
+            package_folder("opensim")
         # A reset is quick, and one step at `reference` has been seen to take 15 s.
         return name, {"spares": False, "timeout": 600.0}
     if "BulletEnv" in rest and ":" not in rest:
-        require("pybullet_envs_gymnasium", "pybullet")
+        with contextlib.suppress(*() if here else [ModuleNotFoundError]):
+            require("pybullet_envs_gymnasium", "pybullet")
     return rest, {}
 
 

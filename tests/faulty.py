@@ -17,7 +17,7 @@ class Counter(gym.Env):
     """Observes (a number fixed by its seed, steps taken), and is rewarded with its action.
 
     `fault` strikes on step 3 of an episode: always, or once for each time `trigger` is created.
-    While the file `gate` exists, resets wait.
+    While the file `gate` exists, resets wait. The fault "slow" only takes 1.5 s.
     """
 
     observation_space = spaces.Box(0, np.inf, (2,))
@@ -70,6 +70,9 @@ class Counter(gym.Env):
         if self.fault == "hang":
             Path(f"{self.trigger}.hung").touch()
             re.match("(a+)+b", "a" * 99)  # spins without releasing the interpreter lock
+        if self.fault == "slow":
+            time.sleep(1.5)
+            return 0.0
         return np.nan
 
 

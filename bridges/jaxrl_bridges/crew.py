@@ -1,12 +1,10 @@
 """The workers of a pool: what each still has to do, and which of them have failed."""
 
-import json
 import select
 import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -78,14 +76,12 @@ class Crew:
         member.queue.append((command, rows))
         self.busy[rows] += 1
 
-    def ask(self, index: int, command: bytes) -> Any:
-        """Send a command and wait for its JSON reply. Any worker's failure is raised."""
-        self.send(index, command)
-        member = self._members[index]
-        while member.queue:
+    def settle(self) -> bytes:
+        """Wait for every answer, raise any failure, and return the first worker's last reply."""
+        while any(member.queue for member in self._members):
             for error in self.listen(TICK, lambda _: None).values():
                 raise error
-        return json.loads(member.reply)
+        return self._members[0].reply
 
     def listen(
         self, seconds: float, progress: Callable[[int], object]

@@ -1,22 +1,23 @@
 """A batch of Gymnasium environments in worker processes that are replaced when they fail."""
 
-import dataclasses
 import json
 import logging
 import math
 import os
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from jaxrl_bridges.crew import TICK, Crew
 from jaxrl_bridges.recipe import Recipe, Source
-from jaxrl_bridges.simulators import ATTACH, DESCRIBE, RESET, STEP, STEP_ONLY
+from jaxrl_bridges.simulators import DESCRIBE, RESET, STEP, STEP_ONLY, attach_command
 from jaxrl_bridges.table import TERMINATED, TRUNCATED, VALID, Layout, nameless_file, open_table
-from jaxrl_bridges.worker import LocalTransport, SimulatorError
+from jaxrl_bridges.worker import LocalTransport, SimulatorError, Transport, cores
+
+__all__ = ["Pool", "cores"]
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +26,6 @@ MAX_WORKERS = 512
 SLOW_RESET = 0.05  # seconds; from here on spares are worth their memory
 SPARE_WORKERS = 16  # with spares, environments get a process each, up to this many
 HEALTHY_STEPS = 1000  # without an episode's end, this many clear a worker's record
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Pool:
@@ -43,6 +40,9 @@ class Pool:
         timeout: seconds that one call to a simulator may take.
         max_failures: failures in a row, of one worker, that raise a SimulatorError.
         info_keys: numbers to read from `info`; by default those of a first step. Absent ones are 0.
+        ray: run the workers as Ray actors: True for a Ray on this machine, or a cluster's address.
+        ray_options: Ray's own for each actor, such as `num_cpus` or `resources`.
+        server: run the workers on the `jaxrl-assist serve` at this URL, or at several.
         options: for `source`.
 
     Attributes:
@@ -60,6 +60,9 @@ class Pool:
         timeout: float = 60.0,
         max_failures: int = 5,
         info_keys: Sequence[str] | None = None,
+        ray: bool | str | None = None,
+        ray_options: Mapping[str, Any] | None = None,
+        server: str | Sequence[str] | None = None,
         **options: Any,
     ) -> None:
         if not 1 <= num_envs <= MAX_ENVS:
@@ -68,10 +71,29 @@ class Pool:
             raise ValueError(f"workers must be from 0 to {MAX_WORKERS}, got {workers}")
         if not timeout > 0:
             raise ValueError(f"timeout must be positive, got {timeout}")
+        if ray and server:
+            raise ValueError("give ray or server, not both: set the other to None")
+        if workers == 0 and (ray or server):
+            raise ValueError("workers=0 means this process, so it cannot go with ray or server")
         self.num_envs, self.restarts, self.interrupted = num_envs, 0, False
         self._max_failures = max_failures
-        recipe, descriptor = Recipe.of(source, options), nameless_file()
-        transport = LocalTransport(recipe, descriptor, cores(), in_process=workers == 0)
+        descriptor = nameless_file()
+        transport: Transport
+        try:
+            if server:
+                from jaxrl_bridges.http_client import http_transport
+
+                transport = http_transport(server, source, options, descriptor, timeout)
+            elif ray:
+                from jaxrl_bridges.ray_workers import ray_transport
+
+                recipe = Recipe.of(source, options)
+                transport = ray_transport(ray, ray_options or {}, recipe, descriptor)
+            else:
+                transport = LocalTransport(Recipe.of(source, options), descriptor, workers == 0)
+        except BaseException:
+            os.close(descriptor)
+            raise
         self._crew = Crew(transport, 2 * num_envs, timeout)
         self._finaliser = weakref.finalize(self, _release, self._crew, descriptor)
         try:
@@ -85,12 +107,8 @@ class Pool:
     ) -> None:
         n = self.num_envs
         self._crew.hire(min(n, self._crew.transport.cores if workers is None else max(workers, 1)))
-        try:
-            found = self._crew.ask(0, DESCRIBE)
-        except SimulatorError as error:
-            failure = SimulatorError(f"the simulator did not start: {error}", error.trace)
-            failure.add_note(error.trace)
-            raise failure from None
+        self._crew.send(0, DESCRIBE)
+        found = json.loads(self._settle())
         slow = found.pop("reset_seconds") > SLOW_RESET
         self.spares = workers != 0 and (slow if spares is None else spares)
         if self.spares and workers is None:
@@ -102,10 +120,10 @@ class Pool:
         self._crew.hire(count * sides)
         self._owner = np.arange(n * sides) * count // n  # the worker of each row
         self._table = open_table(descriptor, n * sides, self.layout)
-        shape = {"rows": n * sides, "layout": dataclasses.asdict(self.layout)}
-        self._attach = ATTACH + json.dumps(shape).encode()
         for index in range(count * sides):
-            self._crew.send(index, self._attach)
+            self._attach(index)
+        if not self._crew.transport.shares_table:
+            self._settle()  # so that a server's limits are met here, and not in mid-run
 
         self._all = np.arange(n)
         self._row = np.arange(n)  # the row that each environment is playing in
@@ -118,7 +136,7 @@ class Pool:
 
     @property
     def pids(self) -> list[int]:
-        """The workers' process ids."""
+        """The workers' process ids, each on its own machine."""
         return self._crew.pids
 
     def reset(self, seed: int) -> Any:
@@ -226,6 +244,18 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _settle(self) -> bytes:
+        try:
+            return self._crew.settle()
+        except SimulatorError as error:
+            failure = SimulatorError(f"the simulator did not start: {error}", error.trace)
+            failure.add_note(error.trace)
+            raise failure from None
+
+    def _attach(self, index: int) -> None:
+        first, stop = np.searchsorted(self._owner, [index, index + 1]).tolist()
+        self._crew.send(index, attach_command(len(self._owner), self.layout, (first, stop)))
+
     def _check_usable(self) -> None:
         if self.interrupted:
             raise KeyboardInterrupt
@@ -281,7 +311,7 @@ class Pool:
         log.warning("replacing a worker and dropping its episodes: %s", error)
         self.restarts += 1
         self._crew.replace(index)
-        self._crew.send(index, self._attach)
+        self._attach(index)
         started = self._all[self._stride > 0]
         self._abandon(started[self._owner[self._row[started]] == index])
         if self.spares:

@@ -3,6 +3,7 @@
 A command is a one-byte code and its payload. Replies are JSON, or empty for a plain success.
 """
 
+import dataclasses
 import json
 import time
 from collections.abc import Callable
@@ -16,11 +17,17 @@ from jaxrl_bridges.spaces import pack, plain_actions, plain_observations
 from jaxrl_bridges.table import VALID, Layout, open_table
 
 DESCRIBE = b"d"  # no payload; the reply holds a Layout's fields and `reset_seconds`
-ATTACH = b"a"  # JSON: the table's `rows` and `layout`
+ATTACH = b"a"  # as `attach_command` writes it
 # The rest take int64 pairs of a row and the seed of its next episode.
 RESET = b"r"
 STEP = b"s"  # and reset at once where an episode ends
 STEP_ONLY = b"o"  # a spare takes over where an episode ends
+
+
+def attach_command(rows: int, layout: Layout, own: tuple[int, int]) -> bytes:
+    """Tell a worker the table's shape, and that its rows are `range(*own)`."""
+    shape = {"rows": rows, "layout": dataclasses.asdict(layout), "own": own}
+    return ATTACH + json.dumps(shape).encode()
 
 
 class Simulators:
@@ -36,7 +43,9 @@ class Simulators:
         if code == DESCRIBE:
             return json.dumps(self._describe()).encode()
         if code == ATTACH:
-            self._attach(**json.loads(payload))
+            shape = json.loads(payload)
+            self._layout = Layout(**shape["layout"])
+            self._table = open_table(self._descriptor, shape["rows"], self._layout)
             return b""
         pairs = np.frombuffer(payload, np.int64).reshape(-1, 2)
         for row, seed in pairs.tolist():
@@ -61,7 +70,7 @@ class Simulators:
 
     def _describe(self) -> dict[str, Any]:
         """Try a simulator out. Its first reset may load things, so the second is timed."""
-        env = self._envs[None] = self._new_env()
+        env = self._envs[None] = self._envs.get(None) or self._new_env()
         env.reset(seed=0)
         env.action_space.seed(0)
         info = env.step(env.action_space.sample())[-1]
@@ -73,10 +82,6 @@ class Simulators:
             "action_space": self._actions,
             "info_keys": [key for key, value in info.items() if isinstance(value, Real | np.bool_)],
         }
-
-    def _attach(self, rows: int, layout: dict[str, Any]) -> None:
-        self._layout = Layout(**layout)
-        self._table = open_table(self._descriptor, rows, self._layout)
 
     def _reset(self, row: int, seed: int) -> None:
         if row not in self._envs:

@@ -36,7 +36,10 @@ class Worker(Protocol):
     """Obeys the commands of `simulators` in order, and answers each."""
 
     pid: int  # on the machine where it runs
-    descriptor: int | None  # readable when `receive` has something; None if it always has
+
+    @property
+    def descriptor(self) -> int | None:
+        """Readable when `receive` has something; None if it always has."""
 
     def send(self, command: bytes) -> None:
         """Queue a command. If the worker is dead, `receive` says so."""
@@ -67,13 +70,22 @@ class Transport(Protocol):
         """Called once the workers are killed."""
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def worker_environment() -> dict[str, str]:
+    """Environment variables with which a fresh interpreter imports what this one can."""
+    return ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+
+
 class LocalTransport:
     """Workers on this machine, which write straight into the table."""
 
     shares_table = True
 
-    def __init__(self, recipe: Recipe, table: int, cores: int, in_process: bool) -> None:
-        self.cores = cores
+    def __init__(self, recipe: Recipe, table: int, in_process: bool) -> None:
+        self.cores = cores()
         self._recipe, self._table, self._in_process = recipe, table, in_process
 
     def hire(self, index: int) -> Worker:
@@ -132,7 +144,7 @@ class ProcessWorker:
                 os.close(theirs)
                 os.close(lifeline)
         self.pid = self._process.pid
-        self.descriptor: int | None = ours
+        self.descriptor = ours
 
     def send(self, command: bytes) -> None:
         with contextlib.suppress(ConnectionError):
@@ -203,7 +215,7 @@ def _launch(recipe: Recipe, descriptors: tuple[int, ...]) -> psutil.Process:
             [sys.executable, "-P", "-m", "jaxrl_bridges.worker_main", *map(str, descriptors)],
             stdin=source,
             stdout=subprocess.DEVNULL,
-            env=ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env=worker_environment(),
             pass_fds=descriptors,
             process_group=0,
         )

@@ -12,6 +12,7 @@ COMMANDS = {
     "export": "write a policy that runs with NumPy alone",
     "sweep": "search hyperparameters by seeds",
     "drinking": "compare the drinking solvers, or replay a force log",
+    "serve": "host simulators for other machines, over HTTP",
     "envs": "list the environments",
     "doctor": "check the installation",
 }

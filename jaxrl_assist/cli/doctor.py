@@ -22,7 +22,9 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
         "assistive-gym": partial(_step, "assistive-gym/FeedingBaxter-v1"),
         "opensim": partial(_step, "opensim/Prosthetics-v2"),
         "gymnax": partial(_step, "gymnax/CartPole-v1"),
-        "brax": partial(_installed, "brax"),
+        "brax": partial(_installed, "brax", "brax"),
+        "ray": partial(_installed, "ray", "ray"),
+        "http": partial(_installed, "http", "starlette", "uvicorn"),
     }
     rows = []
     for name, check in checks.items():
@@ -42,11 +44,12 @@ def _jax() -> str:
     return f"{jax.__version__} on {jax.local_device_count()} x {kind}, {cores()} cores"
 
 
-def _installed(package: str) -> str:
+def _installed(extra: str, *packages: str) -> str:
     from jaxrl_bridges.extras import require
 
-    require(package, package)
-    return version(package)
+    for package in packages:
+        require(package, extra)
+    return ", ".join(f"{package} {version(package)}" for package in packages)
 
 
 def _step(name: str) -> str:

@@ -1,0 +1,25 @@
+"""What the HTTP server and its client share."""
+
+import os
+import re
+from pathlib import Path
+
+ROOT = "/v1"
+JSON, BYTES = "application/json", "application/octet-stream"
+WORKING = 202  # the status of a message that is still being obeyed: send it again
+HOLD_SECONDS = 1.0  # that the server holds a request before it says so
+TOKEN, TOKEN_FILE = "JAXRL_ASSIST_TOKEN", "JAXRL_ASSIST_TOKEN_FILE"
+
+
+def read_token(file: str | os.PathLike[str] | None = None) -> str | None:
+    """From `file`, or else from the environment. No error quotes it."""
+    if file := file or os.environ.get(TOKEN_FILE):
+        with Path(file).open(errors="replace") as source:
+            token = source.read(1024)
+    elif not (token := os.environ.get(TOKEN, "")):
+        return None
+    if not re.fullmatch("[!-~]{16,512}", token := token.strip()):
+        raise ValueError(
+            f"the token in {file or TOKEN} must be 16 to 512 ASCII characters, with no spaces"
+        )
+    return token

@@ -1,0 +1,118 @@
+"""Workers as Ray actors. Ray places them, and restarts those that end."""
+
+import contextlib
+import os
+import threading
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+from jaxrl_bridges.ray_session import cluster_cores, connect
+from jaxrl_bridges.recipe import Recipe
+from jaxrl_bridges.remote import RemoteTransport
+from jaxrl_bridges.simulators import Simulators
+from jaxrl_bridges.table import nameless_file
+from jaxrl_bridges.wire import FarEnd
+from jaxrl_bridges.worker import SimulatorError
+
+WAIT_SECONDS = 0.5  # between two looks at whether the pool still wants an answer
+
+
+class SimulatorActor:
+    """Calls take and return bytes; a failure is a pair of its message and its traceback."""
+
+    def __init__(self) -> None:
+        self._simulators: Simulators | None = None
+
+    def begin(self, recipe: str) -> int:
+        if self._simulators:
+            os._exit(1)  # it has failed: Ray starts a fresh process, and calls this again there
+        table = nameless_file()
+        self._far, self._simulators = FarEnd(table), Simulators(Recipe.from_json(recipe), table)
+        return os.getpid()
+
+    def obey(self, message: bytes) -> bytes | tuple[str, str]:
+        if self._simulators is None:
+            return "Ray has restarted it", ""
+        try:
+            order = self._far.check(message)
+            return self._far.answer(order, self._simulators.obey(self._far.begin(order)))
+        except Exception as error:
+            return f"{type(error).__name__}: {error}", traceback.format_exc()
+
+    def close(self) -> None:
+        if self._simulators:
+            self._simulators.close()
+
+
+def ray_transport(
+    address: bool | str, options: Mapping[str, Any], recipe: Recipe, table: int
+) -> RemoteTransport:
+    """`options` are Ray's own for an actor, such as `num_cpus` or `resources`."""
+    paths = {k: os.fspath(x) for k, x in recipe.options.items() if isinstance(x, os.PathLike)}
+    if (text := Recipe(recipe.source, recipe.options | paths).to_json()) is None:
+        raise ValueError(
+            "Ray needs an environment that is registered in a module, with options that are "
+            "plain JSON: nothing is sent as a pickle"
+        )
+    ray = connect(address)
+    # A step must never be repeated, whatever the options say.
+    fixed = {"max_restarts": -1, "max_task_retries": 0}
+    kind = ray.remote(**{"scheduling_strategy": "SPREAD", **options, **fixed})(SimulatorActor)
+    actors: dict[int, Any] = {}
+
+    def link(index: int, stopped: threading.Event) -> _ActorLink:
+        if index not in actors:
+            actors[index] = kind.remote()
+        return _ActorLink(ray, actors[index], text, stopped)
+
+    def finish() -> None:
+        while actors and ray.is_initialized():
+            with contextlib.suppress(ValueError, ray.exceptions.RayError):  # of an earlier Ray
+                ray.kill(actors.popitem()[1])
+
+    return RemoteTransport(table, cluster_cores(ray), link, finish)
+
+
+class _ActorLink:
+    def __init__(self, ray: Any, actor: Any, recipe: str, stopped: threading.Event) -> None:
+        self._ray, self._actor, self._recipe, self._stopped = ray, actor, recipe, stopped
+        self._stuck = False
+
+    def open(self) -> int:
+        return self._result(self._actor.begin.options(max_task_retries=-1), self._recipe)
+
+    def call(self, message: bytes) -> bytes:
+        try:
+            answer = self._result(self._actor.obey, message)
+        finally:
+            self._stuck = self._stopped.is_set()
+        if isinstance(answer, tuple):
+            raise SimulatorError(*answer)
+        return answer
+
+    def idle(self) -> None:
+        """Ray ends the actors of a process that is gone."""
+
+    def close(self) -> None:
+        if not self._ray.is_initialized():
+            return
+        with contextlib.suppress(ValueError, self._ray.exceptions.RayError):
+            if self._stuck:
+                self._ray.kill(self._actor, no_restart=False)
+            else:
+                self._ray.get(self._actor.close.remote(), timeout=WAIT_SECONDS)
+
+    def _result(self, method: Any, argument: bytes | str) -> Any:
+        errors = self._ray.exceptions
+        # A call would otherwise start a new Ray, with Ray's own defaults.
+        if not self._ray.is_initialized():
+            raise SimulatorError("Ray has been shut down")
+        try:
+            result = method.remote(argument)
+            while not self._stopped.is_set() and self._ray.is_initialized():
+                with contextlib.suppress(errors.GetTimeoutError):
+                    return self._ray.get(result, timeout=WAIT_SECONDS)
+        except errors.RayError as error:
+            raise SimulatorError(f"Ray lost it ({type(error).__name__})", str(error)) from None
+        raise SimulatorError("it was stopped")

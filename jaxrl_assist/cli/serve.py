@@ -1,0 +1,69 @@
+"""`jaxrl-assist serve`. Nothing here imports JAX."""
+
+import argparse
+import logging
+from pathlib import Path
+from typing import Any
+
+from jaxrl_assist.cli import flags
+
+log = logging.getLogger(__name__)
+
+# A flag for each field of `Limits`: its type, and what it bounds.
+LIMITS = {
+    "body_bytes": (flags.count, "in one request (16 MiB)"),
+    "simulators": (flags.count, "of one client address (1024)"),
+    "workers": (flags.count, "processes, of all clients (512)"),
+    "idle_seconds": (float, "after which a silent client's workers end (120)"),
+}
+
+
+def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
+    add = parser.add_argument
+    add("envs", nargs="+", metavar="ENV", help="the bridged environments that clients may use")
+    add("--host", default="127.0.0.1", help="any other than loopback needs a token (127.0.0.1)")
+    add("--port", type=int, default=8765, help="0 takes a free one (8765)")
+    add("--token-file", type=Path, metavar="FILE", help="holds the token (JAXRL_ASSIST_TOKEN)")
+    add(
+        "--env-option",
+        type=flags.assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="an option of every simulator, such as a path; may be repeated",
+    )
+    add(
+        "--allow-option",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="one more option that clients may set, which must not name a file; may be repeated",
+    )
+    for name, (kind, text) in LIMITS.items():
+        add(f"--max-{name.replace('_', '-')}", dest=name, type=kind, metavar="N", help=text)
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from jaxrl_assist.environments import names_a_bridge, simulator
+    from jaxrl_bridges.extras import require
+    from jaxrl_bridges.hosting import Limits, Menu
+    from jaxrl_bridges.http_protocol import read_token
+
+    for package in ("starlette", "uvicorn"):
+        require(package, "http")
+    from jaxrl_bridges.http_server import listen, serve
+
+    if others := [name for name in args.envs if not names_a_bridge(name)]:
+        raise ValueError(
+            f"only gymnasium/, opensim/ and assistive-gym/ names can be served, not {others[0]!r}"
+        )
+    fixed, token = dict(args.env_option), read_token(args.token_file)
+    ids = [simulator(name, fixed.get("path"))[0] for name in args.envs]
+    menu = Menu(ids, fixed, args.allow_option)
+    limits = Limits(**{name: x for name in LIMITS if (x := getattr(args, name)) is not None})
+    with listen(args.host, args.port, token) as listener:
+        host, port = listener.getsockname()[:2]
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        log.info("serving %s at %s", ", ".join(args.envs), url)
+        serve(listener, menu, limits, token)
+    return {"url": url}
