@@ -1,7 +1,13 @@
 import os
 
+import jax
 import pytest
 from hypothesis import settings
+
+# Test processes share a GPU, and compare products more closely than its default rounding allows.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+if jax.default_backend() != "cpu":
+    jax.config.update("jax_default_matmul_precision", "highest")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
