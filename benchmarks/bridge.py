@@ -6,7 +6,6 @@ Start-up is left out of each rate, and reported beside it where it is large.
 import argparse
 import math
 import multiprocessing
-import sys
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -17,11 +16,12 @@ import gymnasium as gym
 import numpy as np
 
 from benchmarks.choice import choose
+from benchmarks.rows import rate_row
 from benchmarks.upstream import make_upstream
 from jaxrl_bridges import Pool
 from jaxrl_bridges.assistive_gym import find_checkout
 from jaxrl_bridges.extras import require
-from jaxrl_bridges.pool import cores
+from jaxrl_bridges.worker import cores
 
 TASKS = ("FeedingBaxter", "BedBathingSawyer", "ScratchItchJaco")
 TRAINED = "assistive-gym/FeedingBaxter-v1"
@@ -53,7 +53,7 @@ def simulators(args: argparse.Namespace) -> Rows:
             with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as processes:
                 times = processes.map(partial(time_episodes, build, args.episodes), range(cores()))
                 rates.append(200 * args.episodes * cores() / np.mean(list(times)))
-        rows.append(_row(task, "as upstream runs it", *rates))
+        rows.append(rate_row(task, "as upstream runs it", *rates))
     mean = math.prod(row["ratio"] for row in rows) ** (1 / len(rows))
     return [*rows, {"case": "geometric mean", "peer": "as upstream runs it", "ratio": mean}]
 
@@ -89,8 +89,8 @@ def training(args: argparse.Namespace) -> Rows:
         raw = _rate(env.pool, noise.clip(-1, 1))
     starts = {"start_seconds": start, "peer_start_seconds": their_start}
     return [
-        _row("PPO on FeedingBaxter", "Stable-Baselines3, SubprocVecEnv", ours, theirs) | starts,
-        _row("PPO on FeedingBaxter", "the same workers with no learner", ours, raw),
+        rate_row("PPO on FeedingBaxter", "Stable-Baselines3, SubprocVecEnv", ours, theirs) | starts,
+        rate_row("PPO on FeedingBaxter", "the same workers with no learner", ours, raw),
     ]
 
 
@@ -132,8 +132,12 @@ def cheap(args: argparse.Namespace) -> Rows:
         finally:
             theirs.close()
         with Pool(name, n) as pool:
-            rows.append(_row(f"{name} x {n}, Pool", "AsyncVectorEnv", _rate(pool, actions), peer))
-        rows.append(_row(f"{name} x {n}, scan", "AsyncVectorEnv", _compiled(name, actions), peer))
+            rows.append(
+                rate_row(f"{name} x {n}, Pool", "AsyncVectorEnv", _rate(pool, actions), peer)
+            )
+        rows.append(
+            rate_row(f"{name} x {n}, scan", "AsyncVectorEnv", _compiled(name, actions), peer)
+        )
     return rows
 
 
@@ -156,12 +160,6 @@ def _rate(envs: Any, actions: np.ndarray) -> float:
     for row in actions:
         envs.step(row)
     return len(actions) * envs.num_envs / (time.perf_counter() - began)
-
-
-def _row(case: str, peer: str, ours: float, theirs: float) -> dict[str, Any]:
-    print(f"{case}: {ours:,.0f} steps/s; {peer}: {theirs:,.0f}", file=sys.stderr)
-    rates = {"steps_per_second": ours, "peer_steps_per_second": theirs}
-    return {"case": case, "peer": peer, "ratio": ours / theirs} | rates
 
 
 CASES = {"simulators": simulators, "training": training, "cheap": cheap}

@@ -8,7 +8,9 @@ from PIL import Image
 
 import jaxrl_assist as ja
 from jaxrl_assist.cli import main
-from jaxrl_assist.sweeps import blocks, search
+from jaxrl_assist.sweeps import blocks
+from jaxrl_assist.sweeps.job import Job
+from jaxrl_assist.sweeps.ledger import Ledger
 from jaxrl_assist.sweeps.space import settings_of
 
 QUICK = {"episodes": 30}
@@ -64,15 +66,49 @@ def test_a_sweep_holds_its_folder_and_keeps_its_results(tmp_path, monkeypatch, c
 
     def disturbed(*args, **options):
         monkeypatch.undo()
-        assert main(words) != 0 and "another sweep is using" in capfd.readouterr().err
+        assert main(words) != 0 and "holds a sweep already" in capfd.readouterr().err
+        assert main([*words, "--resume"]) != 0 and "another process" in capfd.readouterr().err
         (out / "runs.csv").write_text("mine")
-        return search.sweep(*args, **options)
+        return Job.run(*args, **options)
 
-    monkeypatch.setattr(search, "sweep", disturbed)
+    monkeypatch.setattr(Job, "run", disturbed)
     assert main(words) == 0
-    assert [path.read_text() for path in out.iterdir()] == ["mine"]
+    assert (out / "runs.csv").read_text() == "mine"
     (rescued,) = tmp_path.glob("*-rescued/runs.csv")
     assert len(rescued.read_text().splitlines()) == 5
+
+
+def test_an_interrupted_sweep_resumes_with_the_runs_that_are_left(tmp_path, monkeypatch):
+    def search(rates=(0.1, 0.8), **options):
+        space = {"learning_rate": rates, "discount": [0.5]}
+        return ja.sweep("q-learning", "drinking", space, config=QUICK, memory_gb=1e-9, **options)
+
+    add, added, out = Ledger.add, [], tmp_path / "out"
+
+    def interrupted(ledger, indices, scores):
+        if indices[0] >= 3:
+            raise KeyboardInterrupt
+        add(ledger, indices, scores)
+
+    with pytest.raises(ValueError, match="discount"):
+        ja.sweep("q-learning", "drinking", {"discount": [2]}, out=out)
+    assert not out.exists()
+    whole = search()
+    monkeypatch.setattr(Ledger, "add", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        search(out=out)
+    for change, words in (({"rates": [0.1, 0.7]}, "list of learning_rate"), ({"seed": 1}, "seeds")):
+        with pytest.raises(ValueError, match=f"cannot resume.*its {words}"):
+            search(out=out, resume=True, **change)
+    monkeypatch.setattr(Ledger, "add", lambda *args: (added.extend(args[1]), add(*args)))
+    for _ in range(2):  # the second time there is nothing to do
+        np.testing.assert_equal(search(out=out, resume=True).table, whole.table)
+        assert sorted(added) == [3, 4, 5, 6, 7]
+    assert len((out / "runs.csv").read_text().splitlines()) == 9
+    assert list(tmp_path.iterdir()) == [out]
+    min(out.glob("finished/*")).write_bytes(b"PK")
+    with pytest.raises(ValueError, match="damaged"):
+        search(out=out, resume=True)
 
 
 def test_the_command_searches_at_random_over_floats_and_sizes(tmp_path, capfd):

@@ -1,23 +1,15 @@
 """`jaxrl-assist sweep`."""
 
 import argparse
-import contextlib
-import logging
-import tempfile
 import time
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from jaxrl_assist.cli import flags
-from jaxrl_assist.files import json_text, refuse_existing
 from jaxrl_assist.registry import CONFIGS, algorithm
 
-log = logging.getLogger(__name__)
-
 TABULAR = ("q-learning", "sarsa")
-CLAIM = ".sweeping"  # an empty file, in the folder of a sweep that is under way
 
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
@@ -40,6 +32,16 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     add("--eval-episodes", type=flags.count, default=20, metavar="N", help="of each deep run (20)")
     add("--memory-gb", type=float, default=1.0, metavar="G", help="for the runs under way (1)")
     add("--out", type=Path, metavar="DIR", help="a new folder (one under runs/)")
+    add("--resume", action="store_true", help="do what this same sweep left unfinished in --out")
+    add("--ray", nargs="?", const=True, metavar="ADDRESS", help="run as Ray tasks (on a local Ray)")
+    add(
+        "--ray-option",
+        type=flags.assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="Ray's own for each task, such as num_cpus=4; may be repeated",
+    )
     flags.add_env_flags(parser)
     if name := next((word for word in argv if word in names), None):
         flags.add_config_flags(parser, _config_class(name))
@@ -48,6 +50,8 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     from jaxrl_assist.sweeps.search import sweep
 
+    if args.resume and args.out is None:
+        raise ValueError("--resume needs --out, the folder of the sweep")
     name = f"sweep-{args.algorithm}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
     out = args.out or Path("runs", name)
     defaults = vars(_config_class(args.algorithm)())
@@ -55,49 +59,17 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     if len(space) < len(args.vary):
         raise ValueError("--vary names a field twice: list all its values at once")
     flags.use_compilation_cache()
-    given = ("seeds", "seed", "samples", "steps", "eval_episodes", "memory_gb")
-    with _claimed(out):
-        result = sweep(
-            args.algorithm,
-            args.env,
-            space,
-            config=flags.config_flags(args),
-            env_options=flags.env_flags(args),
-            **{key: getattr(args, key) for key in given},
-        )
-        _save(result, out, out.parent / f"{name}-rescued", Path(tempfile.gettempdir(), name))
-    return result.summary()
-
-
-@contextlib.contextmanager
-def _claimed(out: Path) -> Iterator[None]:
-    """Hold the new or empty folder `out` for this sweep alone, from before the work begins."""
-    claim, new = out / CLAIM, not out.exists()
-    if claim.exists():
-        raise FileExistsError(f"another sweep is using {out}, or was killed: choose another name")
-    refuse_existing(out).mkdir(parents=True, exist_ok=True)
-    claim.touch(exist_ok=False)  # of two sweeps that get this far together, one fails here
-    try:
-        yield
-    finally:
-        with contextlib.suppress(OSError):
-            claim.unlink()
-            if new:
-                out.rmdir()  # only if it is still empty
-
-
-def _save(result: Any, *folders: Path) -> None:
-    """Write the results into the first of `folders` that takes them."""
-    for folder in folders:
-        try:
-            result.save(folder)
-        except OSError as error:
-            log.warning("cannot save in %s: %s", folder, error)
-        else:
-            log.info("the tables and the heat map are in %s", folder)
-            return
-    log.error("%s", json_text(result.summary()))
-    raise OSError("no folder took the results: their summary is above")
+    given = ("seeds", "seed", "samples", "steps", "eval_episodes", "memory_gb", "resume", "ray")
+    return sweep(
+        args.algorithm,
+        args.env,
+        space,
+        config=flags.config_flags(args),
+        env_options=flags.env_flags(args),
+        out=out,
+        ray_options=dict(args.ray_option),
+        **{key: getattr(args, key) for key in given},
+    ).summary()
 
 
 def _config_class(name: str) -> Any:

@@ -10,16 +10,14 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
-from tqdm import tqdm
 
 from jaxrl_algorithms import parallel
 from jaxrl_algorithms.agent import Agent
 from jaxrl_assist.environments import is_bridge, names_a_bridge, opened
 from jaxrl_assist.evaluation import MAX_EPISODES, evaluate
-from jaxrl_assist.runs.loop import CHUNK_SECONDS
-from jaxrl_assist.runs.program import MAX_CHUNK, Program, pick, program, state_bytes
+from jaxrl_assist.runs.program import Program, check_memory, next_chunk, pick, program, state_bytes
 from jaxrl_assist.sweeps import blocks
+from jaxrl_assist.sweeps.ledger import Record
 from jaxrl_assist.sweeps.space import Columns, by_shape
 
 STATE_COPIES = 3  # a run's state, its successor, and room for the work between them
@@ -33,7 +31,6 @@ class Budget:
 
     steps: int
     eval_episodes: int
-    memory: int  # bytes, for all the runs under way
 
     def __post_init__(self) -> None:
         if not 1 <= self.steps < 2**53:
@@ -56,25 +53,33 @@ def environment(env: Any, options: Mapping[str, Any], runs: int) -> Iterator[Any
 
 
 def run_all(
-    factory: Callable[..., Agent], env: Any, config: Any, runs: Columns, budget: Budget, bar: tqdm
-) -> Columns:
-    """The scores of `runs`, which holds a column `seed` and one for each varied name."""
+    factory: Callable[..., Agent],
+    env: Any,
+    config: Any,
+    runs: Columns,
+    budget: Budget,
+    memory: int,
+    record: Record,
+) -> None:
+    """Score `runs`, and `record` each block as it ends."""
     # All are built first, so that a bad combination is refused before any training.
     groups = [(factory(env, shaped), ids, floats) for shaped, ids, floats in by_shape(config, runs)]
-    return blocks.in_order(
-        [
-            (indices, _run_group(agent, (runs["seed"][indices], configs), budget, bar))
-            for agent, indices, configs in groups
-        ]
-    )
+    for agent, indices, configs in groups:
+        _run_group(agent, indices, (runs["seed"][indices], configs), budget, memory, record)
 
 
-def _run_group(agent: Agent, rows: tuple[np.ndarray, Any], budget: Budget, bar: tqdm) -> Columns:
+def _run_group(
+    agent: Agent,
+    indices: np.ndarray,
+    rows: tuple[np.ndarray, Any],
+    budget: Budget,
+    memory: int,
+    record: Record,
+) -> None:
     bridge: Any = agent.env if is_bridge(agent.env) else None
-    count, one = len(rows[0]), state_bytes(jax.eval_shape(agent.init, jax.random.key(0)))
-    if one > psutil.virtual_memory().available:
-        raise MemoryError(f"one run needs {one / 1e9:.1f} GB, which is more than is free")
-    fit = max(1, budget.memory // (STATE_COPIES * one))
+    count, like = len(indices), jax.eval_shape(agent.init, jax.random.key(0))
+    check_memory(like, 1)
+    fit = max(1, memory // (STATE_COPIES * state_bytes(like)))
     size = min(count, fit, bridge.runs) if bridge else parallel.block_size(blocks.plan(count, fit))
     threads = not bridge and fit >= size * parallel.cores()
     compiled, stop = program(agent, size), threading.Event()
@@ -94,17 +99,20 @@ def _run_group(agent: Agent, rows: tuple[np.ndarray, Any], budget: Budget, bar: 
         scores = [score(pick(states, i)) if ok else DIVERGED for i, ok in enumerate(finite)]
         return {"scores": np.array(scores), "diverged": ~finite}
 
+    def done(block: slice, result: Columns) -> None:
+        scores, names = result["scores"], max(result["scores"], key=len)
+        columns = {name: np.array([row.get(name, math.nan) for row in scores]) for name in names}
+        rest = {"diverged": result["diverged"], "steps": np.full(len(scores), steps)}
+        record(indices[block], columns | rest)
+
     try:
         with bridge.own_errors() if bridge else contextlib.nullcontext():
-            result = blocks.in_blocks(run_block, rows, size, threads=threads, done=bar.update)
+            blocks.in_blocks(run_block, rows, size, threads=threads, done=done)
     except BaseException:
         stop.set()
         if bridge:
             bridge.interrupt()
         raise
-    scores = result.pop("scores")
-    columns = {k: np.array([row.get(k, math.nan) for row in scores]) for k in max(scores, key=len)}
-    return columns | result | {"steps": np.full(count, steps)}
 
 
 def _train(
@@ -118,5 +126,5 @@ def _train(
         chunk, began = min(chunk, iterations), time.perf_counter()
         states, _, healthy = compiled.chunk(states, np.int32(chunk))
         finite, iterations = finite & np.asarray(healthy), iterations - chunk
-        chunk = int(np.clip(chunk * CHUNK_SECONDS / (time.perf_counter() - began), 1, MAX_CHUNK))
+        chunk = next_chunk(chunk, time.perf_counter() - began)
     return states, finite

@@ -34,20 +34,21 @@ def in_blocks(
     size: int,
     *,
     threads: bool = True,
-    done: Callable[[int], Any] = int,
+    done: Callable[[slice, Any], Any] = lambda rows, result: None,
 ) -> Any:
     """`call` on each `size` rows of the pytree `rows`, with its results joined as NumPy arrays.
 
     The last block is filled up with copies of the last row, so that one shape serves them all.
-    `done` is told how many runs each block finished.
+    `done` is given each block's place among the rows, and its result.
     """
     runs = len(jax.tree.leaves(rows)[0])
 
     def one(start: int) -> Any:
         index = np.minimum(np.arange(start, start + size), runs - 1)
         result = jax.device_get(call(jax.tree.map(lambda x: x[index], rows)))
-        done(min(size, runs - start))
-        return jax.tree.map(lambda x: x[: runs - start], result)
+        result = jax.tree.map(lambda x: x[: runs - start], result)
+        done(slice(start, start + size), result)
+        return result
 
     starts = range(0, runs, size)
     results = parallel.run_blocks(one, starts) if threads else [one(start) for start in starts]
@@ -71,12 +72,3 @@ def seed_numbers(first: int, count: int) -> np.ndarray:
     if not 0 <= first <= 2**31 - count:
         raise ValueError(f"seeds must lie from 0 to 2^31 - 1, got {first} to {first + count - 1}")
     return np.arange(first, first + count, dtype=np.int32)
-
-
-def in_order(parts: list[tuple[np.ndarray, dict[str, np.ndarray]]]) -> dict[str, np.ndarray]:
-    """Join the columns of several groups of runs, each with its runs' indices. Gaps are NaN."""
-    order = np.argsort(np.concatenate([indices for indices, _ in parts]))
-    return {
-        name: np.concatenate([part.get(name, np.nan * indices) for indices, part in parts])[order]
-        for name in dict.fromkeys(name for _, part in parts for name in part)
-    }

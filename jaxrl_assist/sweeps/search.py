@@ -10,8 +10,11 @@ from tqdm import tqdm
 from jaxrl_algorithms.tabular import LEARNERS
 from jaxrl_assist import registry
 from jaxrl_assist.environments import origin
+from jaxrl_assist.files import PathLike
 from jaxrl_assist.presets import preset
-from jaxrl_assist.sweeps import agents, blocks, tabular
+from jaxrl_assist.sweeps import agents, blocks, ledger, tabular
+from jaxrl_assist.sweeps.job import Job
+from jaxrl_assist.sweeps.ray_tasks import run_on_ray
 from jaxrl_assist.sweeps.results import Sweep
 from jaxrl_assist.sweeps.space import Columns, Space, settings_of
 
@@ -29,6 +32,10 @@ def sweep(
     steps: int | None = None,
     eval_episodes: int = 20,
     memory_gb: float = 1.0,
+    out: PathLike | None = None,
+    resume: bool = False,
+    ray: bool | str | None = None,
+    ray_options: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> Sweep:
     """Train every setting in `space` on the seeds `seed` to `seed + seeds - 1`, and score each run.
@@ -45,6 +52,10 @@ def sweep(
         config: the fields that do not vary: a config, or a dictionary of changes to the preset.
         steps, eval_episodes: of each run of a deep algorithm; `steps` defaults to the preset's.
         memory_gb: how much the runs under way may hold together. One run is always let through.
+        out: a new folder for the scores as they come, and at the end the tables and the heat map.
+        resume: do only the runs that the same sweep has not yet finished in `out`.
+        ray: do the runs as Ray tasks: True for a Ray on this machine, or a cluster's address.
+        ray_options: Ray's own for each task, such as `num_cpus` or `num_gpus`.
     """
     numbers, options = blocks.seed_numbers(seed, seeds), dict(env_options or {})
     if not 0 < memory_gb < np.inf:
@@ -58,47 +69,72 @@ def sweep(
         count = max(map(len, settings.values()), default=1)
         return chosen, runs | {"seed": np.tile(numbers, count)}
 
-    def counter(runs: Columns) -> tqdm:
-        return tqdm(total=len(runs["seed"]), unit=" runs", disable=not progress, delay=2)
-
     if isinstance(algorithm, str) and algorithm in LEARNERS:
         if steps is not None:
             raise ValueError(f"{algorithm} counts episodes, not steps: set the config's `episodes`")
-        mdp, base, initial_value = tabular.problem(env, options)
+        _, base, initial_value = tabular.problem(env, options)
         chosen, runs = plan(base, "discount")
         # A whole config sets every field.
         given = {*space, *(vars(config) if isinstance(config, type(base)) else config or ())}
         whole = dict(runs)
         if initial_value and "discount" in space and "initial_value" not in given:
             whole["initial_value"] = initial_value(runs["discount"].astype(float))
-        with counter(runs) as bar:
-            metric, scores = "value", tabular.run_all(algorithm, mdp, chosen, whole, memory, bar)
+        metric, job = "value", Job(algorithm, env, options, chosen, None, memory)
     else:
-        factory, base, options, steps = _deep_defaults(algorithm, env, config, options, steps)
+        base, options, steps = _deep_defaults(algorithm, env, config, options, steps)
         chosen, runs = plan(base)
-        budget = agents.Budget(steps, eval_episodes, memory)
-        with agents.environment(env, options, len(runs["seed"])) as made, counter(runs) as bar:
-            metric, scores = "mean_return", agents.run_all(factory, made, chosen, runs, budget, bar)
-    table = {name: _typed(column) for name, column in runs.items()} | {metric: scores[metric]}
-    return Sweep(tuple(space), seeds, metric, table | scores)
+        whole, budget = runs, agents.Budget(steps, eval_episodes)
+        metric, job = "mean_return", Job(algorithm, env, options, chosen, budget, memory)
+    with ledger.opened(len(runs["seed"]), out, resume, lambda: job.settings(whole)) as book:
+        if len(book.unfinished):
+            _finish(job, whole, book, ray, ray_options or {}, progress)
+        scores = book.scores()
+        table = {name: _typed(column) for name, column in runs.items()} | {metric: scores[metric]}
+        result = Sweep(tuple(space), seeds, metric, table | scores)
+        book.publish(result)
+    return result
+
+
+def _finish(
+    job: Job,
+    runs: Columns,
+    book: ledger.Ledger,
+    ray: bool | str | None,
+    ray_options: Mapping[str, Any],
+    progress: bool,
+) -> None:
+    """Do those of `runs` that `book` lacks."""
+    total, left = len(runs["seed"]), book.unfinished
+    runs = {name: column[left] for name, column in runs.items()}
+    with tqdm(
+        total=total, initial=total - len(left), unit=" runs", disable=not progress, delay=2
+    ) as bar:
+
+        def record(indices: np.ndarray, scores: Columns) -> None:
+            book.add(left[indices], scores)
+            bar.update(len(indices))
+
+        if ray:
+            run_on_ray(job, runs, record, ray, ray_options)
+        else:
+            job.run(runs, record)
 
 
 def _deep_defaults(
     algorithm: Any, env: Any, config: Any, options: dict[str, Any], steps: int | None
-) -> tuple[Callable[..., Any], Any, dict[str, Any], int]:
-    """The factory, and the config, options and steps with the preset filling what is not given."""
+) -> tuple[Any, dict[str, Any], int]:
+    """The config, options and steps with the preset filling what is not given."""
     if options and not isinstance(env, str):
         raise ValueError("env_options are for an environment that is given by name")
     if callable(algorithm):
         if steps is None or config is None or isinstance(config, Mapping):
             raise ValueError("a function has no preset: give `steps` and a whole `config`")
-        return algorithm, config, {"num_envs": 1} | options, steps
+        return config, {"num_envs": 1} | options, steps
     if algorithm not in registry.CONFIGS:
         names = ", ".join([*registry.CONFIGS, *LEARNERS])
         raise ValueError(f"no algorithm is named {algorithm!r}: choose from {names}")
     tuned = preset(algorithm, env if isinstance(env, str) else origin(env)[0] or "")
-    factory, steps = registry.algorithm(algorithm)[0], tuned.steps if steps is None else steps
-    return factory, tuned.config, tuned.env_options | options, steps
+    return tuned.config, tuned.env_options | options, tuned.steps if steps is None else steps
 
 
 def _configured(base: Any, given: Any, varied: list[str]) -> Any:

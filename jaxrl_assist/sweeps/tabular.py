@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from tqdm import tqdm
 
 from jaxrl_algorithms import parallel
 from jaxrl_algorithms.tabular import (
@@ -22,6 +21,7 @@ from jaxrl_algorithms.tabular import (
 from jaxrl_algorithms.tabular.learning import BATCH, faster_together
 from jaxrl_assist.environments import DRINKING
 from jaxrl_assist.sweeps import blocks
+from jaxrl_assist.sweeps.ledger import Record
 from jaxrl_assist.sweeps.space import Columns, by_shape
 
 MAX_BLOCK = 4096
@@ -63,14 +63,14 @@ def problem(env: Any, options: Mapping[str, Any]) -> Problem:
 
 
 def run_all(
-    name: str, mdp: FiniteMDP, config: TabularConfig, runs: Columns, memory: int, bar: tqdm
-) -> Columns:
-    """The scores of `runs`, which holds a column `seed` and one for each varied name."""
+    name: str, mdp: FiniteMDP, config: TabularConfig, runs: Columns, memory: int, record: Record
+) -> None:
+    """Score `runs`, and `record` each block as it ends."""
     discount = runs.get("discount", np.full(len(runs["seed"]), mdp.discount)).astype(np.float32)
     if not ((discount >= 0) & (discount <= 1)).all():
         raise ValueError("discount must be from 0 to 1")
     endless = mdp.ends is None or not np.any(mdp.ends)
-    tables, parts = jax.device_put(mdp._replace(ends=None) if endless else mdp), []
+    tables = jax.device_put(mdp._replace(ends=None) if endless else mdp)
     for shaped, indices, configs in by_shape(config, runs):
         # A batch holds all its runs' tables, curves and noise at once, and copies of them.
         need = 16 * (mdp.probabilities.size + shaped.episodes + shaped.episode_length)
@@ -84,9 +84,8 @@ def run_all(
         size = batch if together else blocks.plan(len(indices), most)
         compiled = blocks.over_runs(_run, LEARNERS[name], lockstep=together)
         rows = runs["seed"][indices], configs, discount[indices]
-        scores = blocks.in_blocks(partial(compiled, tables), rows, size, done=bar.update)
-        parts.append((indices, scores))
-    return blocks.in_order(parts)
+        done = partial(lambda indices, rows, scores: record(indices[rows], scores), indices)
+        blocks.in_blocks(partial(compiled, tables), rows, size, done=done)
 
 
 def _run(learner: Callable[..., Any], mdp: FiniteMDP, row: tuple[Any, ...]) -> dict[str, Array]:

@@ -34,7 +34,8 @@ class Server:
         env = {name: x for name, x in os.environ.items() if name not in (TOKEN, TOKEN_FILE)}
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env)
         line = self.process.stderr.readline()
-        assert (found := re.search(r"http://127\.0\.0\.1:(\d+)", line)), line
+        found = re.search(r"http://127\.0\.0\.1:(\d+)", line)
+        assert found, line
         self.url, self.port = found[0], int(found[1])
 
     def kill(self):

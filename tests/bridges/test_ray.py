@@ -6,9 +6,11 @@ import subprocess
 import sys
 import tempfile
 
+import numpy as np
 import psutil
 import pytest
 
+import jaxrl_assist as ja
 from jaxrl_bridges import Pool, ray_session
 from tests.bridges.hosts import check_training, check_trajectories
 from tests.faulty import COUNTER, Counter, wait_until
@@ -76,6 +78,31 @@ print(Pool({COUNTER!r}, 1, ray={address!r}, ray_options={{"num_cpus": 1}}).reset
     env = os.environ | {ray_session.LOOPBACK_ONLY: "0"}
     done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "[[167.0, 0.0]]\n"), done.stderr
+
+
+def test_a_sweep_on_ray_finishes_what_is_left_with_the_same_scores(tmp_path):
+    def search(space, **options):
+        config = {"batch_size": 8, "buffer_size": 64, "learning_starts": 8, "rollout_steps": 8}
+        env_options = {"num_envs": 2, "levels": 2, "episode_length": 10}
+        given = {"config": config, "env_options": env_options, "steps": 64, "seeds": 2}
+        return ja.sweep("dqn", "drinking", space, **given, **options)
+
+    space = {"learning_rate": [0.05, 1e38], "hidden": [()]}
+    on_ray = {"ray": True, "ray_options": {"num_cpus": 2}}  # one worker, which compiles once
+    here = search(space, out=tmp_path)
+    first, *others = sorted(tmp_path.glob("finished/*"))
+    for file in (*others, *tmp_path.glob("*.csv"), *tmp_path.glob("*.png")):
+        file.unlink()
+    np.testing.assert_equal(search(space, out=tmp_path, resume=True, **on_ray).table, here.table)
+    assert first.exists() and len(list(tmp_path.glob("finished/*"))) == 4
+
+    tabular = ("sarsa", "drinking", {"discount": [0.5, 0.75]})
+    tables = [ja.sweep(*tabular, config={"episodes": 30}, **x).table for x in ({}, on_ray)]
+    np.testing.assert_equal(*tables)
+    with pytest.raises(ValueError, match=r"^the drinking model has no 'colour'"):
+        ja.sweep("dqn", "drinking", {}, seeds=1, env_options={"colour": 1}, **on_ray)
+    with pytest.raises(ValueError, match="by name"):
+        ja.sweep("dqn", ja.make("drinking"), {}, ray=True)
 
 
 def test_bad_input_is_named():

@@ -1,0 +1,83 @@
+"""What all the runs of a sweep share, and how to run some of them in this process."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_algorithms.tabular import FiniteMDP, TabularConfig
+from jaxrl_assist import registry
+from jaxrl_assist.environments import origin
+from jaxrl_assist.files import json_text
+from jaxrl_assist.sweeps import agents, tabular
+from jaxrl_assist.sweeps.ledger import Record
+from jaxrl_assist.sweeps.space import Columns
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    algorithm: str | Callable[..., Any]
+    env: Any
+    options: dict[str, Any]
+    config: Any  # with the fields that do not vary
+    budget: agents.Budget | None  # None for the tabular learners
+    memory: int  # bytes, for all the runs under way
+
+    def run(self, runs: Columns, record: Record) -> None:
+        """`runs` holds a column `seed` and one for each varied name."""
+        if self.budget is None:
+            assert isinstance(self.algorithm, str)
+            mdp = tabular.problem(self.env, self.options).mdp
+            tabular.run_all(self.algorithm, mdp, self.config, runs, self.memory, record)
+            return
+        named = isinstance(self.algorithm, str)
+        factory: Any = registry.algorithm(str(self.algorithm))[0] if named else self.algorithm
+        with agents.environment(self.env, self.options, len(runs["seed"])) as env:
+            agents.run_all(factory, env, self.config, runs, self.budget, self.memory, record)
+
+    def settings(self, runs: Columns) -> dict[str, Any]:
+        """What a resumed sweep must share with the stored one, under the keys of a run's."""
+        env, options = self.env, self.options
+        if isinstance(env, FiniteMDP):
+            env = _digest(*(np.asarray(table).tobytes() for table in jax.tree.leaves(env)))
+        elif not isinstance(env, str):
+            env, options = origin(env)
+        varied = {
+            f"list of {name}": _digest(json_text(column).encode())
+            for name, column in runs.items()
+            if name != "seed"
+        }
+        budget = dataclasses.asdict(self.budget) if self.budget else {}
+        return {
+            "algorithm": getattr(self.algorithm, "__qualname__", self.algorithm),
+            "env": env,
+            "env_options": {name: x for name, x in options.items() if name != "runs"},
+            "seeds": f"{runs['seed'].min()} to {runs['seed'].max()}",
+            "steps": budget.get("steps"),
+            "init": None,
+            "config": dataclasses.asdict(self.config) | budget | varied,
+        }
+
+    def to_json(self) -> str:
+        if not (isinstance(self.algorithm, str) and isinstance(self.env, str)):
+            raise ValueError("Ray needs the algorithm and the environment by name, not as objects")
+        text = json_text(dataclasses.asdict(self))
+        if '"<' in text:  # how `json_text` marks what it cannot write
+            raise ValueError("Ray needs options that are plain JSON: nothing is sent as a pickle")
+        return text
+
+    @classmethod
+    def from_json(cls, text: str) -> "Job":
+        fields = json.loads(text)
+        if fields["budget"] is None:
+            return cls(**fields | {"config": TabularConfig(**fields["config"])})
+        config = registry.config_from(fields["algorithm"], fields["config"])
+        return cls(**fields | {"config": config, "budget": agents.Budget(**fields["budget"])})
+
+
+def _digest(*parts: bytes) -> str:
+    return "sha256:" + hashlib.sha256(b"".join(parts)).hexdigest()[:16]

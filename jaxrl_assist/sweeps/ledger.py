@@ -1,0 +1,98 @@
+"""The scores of the runs that have finished, and the folder that lets a sweep resume."""
+
+import contextlib
+import logging
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jaxrl_assist.export.numpy_policy import read_archive
+from jaxrl_assist.files import PathLike, json_text, write_archive
+from jaxrl_assist.runs import folder
+from jaxrl_assist.sweeps.results import Sweep
+from jaxrl_assist.sweeps.space import Columns
+
+log = logging.getLogger(__name__)
+
+KIND = "sweep"
+FINISHED = "finished"  # the subfolder with a file for each block of runs
+
+Record: TypeAlias = Callable[[np.ndarray, Columns], None]  # of some runs' indices and their scores
+
+
+class Ledger:
+    """The scores of `count` runs. With `out`, each block is stored as soon as it is added."""
+
+    def __init__(self, count: int, out: Path | None = None) -> None:
+        self._out = out
+        files = sorted((out / FINISHED).glob("*.npz")) if out else []
+        stored = (read_archive(file, folder.FORMAT)[1] for file in files)
+        self.parts = [(scores.pop("runs"), scores) for scores in stored]
+        done = np.concatenate([np.zeros(0, int), *(indices for indices, _ in self.parts)])
+        self.unfinished = np.setdiff1d(np.arange(count), done)  # when it was opened
+
+    def add(self, indices: np.ndarray, scores: Columns) -> None:
+        if self._out:
+            file = self._out / FINISHED / f"{indices[0]:07}-{uuid.uuid4().hex[:8]}.npz"
+            try:
+                write_archive(file, {"format": folder.FORMAT}, {"runs": indices} | scores)
+            except OSError as error:  # the sweep can still finish, and be saved elsewhere
+                log.warning("cannot store %s: %s", file, error)
+        self.parts.append((indices, scores))
+
+    def scores(self) -> Columns:
+        """Columns in the order of the runs. A score that a run lacks is NaN."""
+        parts = sorted(self.parts, key=lambda part: -len(part[1]))
+        _, order = np.unique(np.concatenate([indices for indices, _ in parts]), return_index=True)
+        return {
+            name: np.concatenate([part.get(name, np.nan * runs) for runs, part in parts])[order]
+            for name in dict.fromkeys(name for _, part in parts for name in part)
+        }
+
+    def publish(self, result: Sweep) -> None:
+        """Write the tables and pictures into the folder, or else wherever they can go."""
+        if self._out is None or (
+            not len(self.unfinished) and (self._out / "heat_map.png").exists()
+        ):
+            return
+        name = f"{self._out.name}-{uuid.uuid4().hex[:6]}-rescued"
+        for place in (self._out, self._out.parent / name, Path(tempfile.gettempdir(), name)):
+            try:
+                result.save(place)
+            except OSError as error:
+                log.warning("cannot save in %s: %s", place, error)
+            else:
+                level = logging.INFO if place == self._out else logging.WARNING
+                log.log(level, "the tables and the heat map are in %s", place)
+                return
+        log.error("%s", json_text(result.summary()))
+        raise OSError("no folder took the results: their summary is above")
+
+
+@contextlib.contextmanager
+def opened(
+    count: int, out: PathLike | None, resume: bool, settings: Callable[[], dict[str, Any]]
+) -> Iterator[Ledger]:
+    """A ledger, which holds `out` for this sweep alone. A new sweep that finishes nothing goes."""
+    if out is None:
+        if resume:
+            raise ValueError("resuming needs `out`, the folder of the sweep")
+        yield Ledger(count)
+        return
+    out = Path(out)
+    made, resumed = not out.exists(), folder.check_destination(out, resume, KIND)
+    with folder.claim(out, settings(), resume, KIND):
+        ledger = Ledger(count, out)
+        try:
+            yield ledger
+        finally:
+            if not (resumed or ledger.parts):
+                with contextlib.suppress(OSError):
+                    folder.settings_file(out, KIND).unlink()
+                    (out / folder.LOCK).unlink()
+                    if made:
+                        out.rmdir()

@@ -1,0 +1,84 @@
+"""A sweep's runs as Ray tasks. Ray places them, and repeats those whose worker dies."""
+
+import dataclasses
+import functools
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_assist import registry
+from jaxrl_assist.environments import make, names_a_bridge
+from jaxrl_assist.files import json_text
+from jaxrl_assist.sweeps.job import Job
+from jaxrl_assist.sweeps.ledger import Ledger, Record
+from jaxrl_assist.sweeps.space import Columns, by_shape
+from jaxrl_assist.sweeps.tabular import MAX_BLOCK
+from jaxrl_bridges.ray_session import cluster_cores, connect
+
+MAX_SUBMITTED = 1000  # tasks at once, which bounds the memory of a large sweep
+TABULAR_TASKS = 4  # for each core; a deep run is a task by itself
+
+
+def run_on_ray(
+    job: Job, runs: Columns, record: Record, address: bool | str, options: Mapping[str, Any]
+) -> None:
+    """`options` are Ray's own for a task, such as `num_cpus` or `num_gpus`."""
+    own_workers = not (job.options.get("server") or job.options.get("ray"))
+    if job.budget and own_workers and isinstance(job.env, str) and names_a_bridge(job.env):
+        # A task's simulators keep to the cores that it has reserved.
+        workers = {"workers": max(math.ceil(options.get("num_cpus", 1)), 1)}
+        job = dataclasses.replace(job, options=workers | job.options)
+    text, groups = job.to_json(), [indices for _, indices, _ in by_shape(job.config, runs)]
+    ray = connect(address)
+    share = math.ceil(len(runs["seed"]) / (TABULAR_TASKS * cluster_cores(ray)))
+    size = 1 if job.budget else min(share, MAX_BLOCK)
+    task = ray.remote(**{"num_cpus": 1, **options})(run_task)
+    submitted: dict[Any, np.ndarray] = {}
+
+    def collect(most: int) -> None:
+        while len(submitted) > most:
+            for done in ray.wait(list(submitted), timeout=1.0)[0]:
+                record(submitted.pop(done), ray.get(done))
+
+    try:
+        for group in groups:
+            for start in range(0, len(group), size):
+                indices = group[start : start + size]
+                columns = json_text({name: column[indices] for name, column in runs.items()})
+                submitted[task.remote(text, columns, bool(options.get("num_gpus")))] = indices
+                collect(MAX_SUBMITTED - 1)
+        collect(0)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+    except ray.exceptions.RayError as error:
+        raise ChildProcessError(f"Ray lost a task for good ({type(error).__name__})") from error
+    finally:
+        for unwanted in submitted:
+            ray.cancel(unwanted, force=True)
+
+
+def run_task(job: str, columns: str, gpu: bool) -> Columns:
+    if not gpu:
+        jax.config.update("jax_platforms", "cpu")  # or every task would claim the machine's GPU
+    runs = {
+        name: np.fromiter((tuple(x) if isinstance(x, list) else x for x in values), object)
+        for name, values in json.loads(columns).items()
+    }
+    runs["seed"] = runs["seed"].astype(np.int32)
+    ledger = Ledger(len(runs["seed"]))
+    _job(job).run(runs, ledger.add)
+    return ledger.scores()
+
+
+@functools.lru_cache(maxsize=1)
+def _job(text: str) -> Job:
+    """A worker's tasks share a JAX environment and its agents, and so their compiled programs."""
+    job = Job.from_json(text)
+    if job.budget is None or names_a_bridge(job.env):
+        return job
+    factory = functools.cache(registry.algorithm(str(job.algorithm))[0])
+    return dataclasses.replace(job, algorithm=factory, env=make(job.env, **job.options))
