@@ -1,10 +1,10 @@
 """Where the robot and its tool touch the person and the furniture.
 
-Once a step, each solid part of the robot is paired with the capsule that is nearest to it. Only
-those pairs are measured in the substeps.
+Once a step, each solid part of the robot is paired with the capsules nearest to it. Only those
+pairs are measured in the substeps.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,8 +12,9 @@ from jax import Array
 
 from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native.kernels import contract, stored
-from jaxrl_assist.native.tables import Boxes, Model, Person
+from jaxrl_assist.native.tables import Boxes, Model, Person, column
 
+FACES = 3  # capsules for each of the tool's boxes
 MARGIN = 0.02  # Bullet makes a contact within this share of a shape's size
 
 
@@ -23,6 +24,7 @@ class Pairs(NamedTuple):
     on_limb: Array  # (pairs, limb capsules, batch): which, if it is one of those
     still: Array  # (pairs, 7, batch): the capsule itself if it is not, else zeros
     on_person: Array  # (pairs, batch)
+    on_furniture: Array  # both are false for the arm on its own trunk, and the limb on a prop
 
 
 class Touch(NamedTuple):
@@ -34,13 +36,18 @@ class Touch(NamedTuple):
 
 
 def parts(model: Model) -> Boxes:
-    """The robot's side of each pair.
+    """The box of each pair.
 
-    First the tool's boxes, facing the person. Then the tool's again and the arm's, facing whatever
-    else is nearest.
+    The tool's boxes come `FACES` times: facing the person's nearest skin, then the nearest axis of
+    their other capsules, then whatever else is nearest. The arm's boxes follow, facing anything.
+    Last come the props, facing the person's limb; each counts as a link after the tool.
     """
     solid = np.flatnonzero(model.boxes.link >= model.robot["first_solid_link"])
-    return Boxes(*(x[np.r_[: model.tool_parts, solid]] for x in model.boxes))
+    rows = np.r_[np.tile(np.arange(model.tool_parts), FACES - 1), solid]
+    capsules = model.furniture[: len(model.props)]
+    half = np.linalg.norm(capsules[:, 3:6] - capsules[:, :3], axis=1)[:, None] * column([0.5, 0, 0])
+    props = (model.joints + 1 + np.arange(len(half)), 0 * half, half, capsules[:, 6])
+    return Boxes(*(np.concatenate([x[rows], y]) for x, y in zip(model.boxes, props, strict=True)))
 
 
 def margins(boxes: Boxes) -> np.ndarray:
@@ -53,32 +60,41 @@ def body(model: Model, person: Person, limb: Array) -> Array:
     return _join(_limb_capsules(model, person, limb), person.capsules)
 
 
-def pair_up(model: Model, person: Person, arm: Array, limb: Array) -> Pairs:
-    """Choose the pairs, from the frames of the `arm` (the tool's last) and of the `limb`."""
+def pair_up(model: Model, person: Person, base: Array, arm: Array, limb: Array) -> Pairs:
+    """Choose the pairs, from the frames of the `base`, `arm` (the tool's last) and `limb`."""
     boxes, tool, moving = parts(model), model.tool_parts, len(model.limb_links)
-    capsules = stored(_join(body(model, person, limb), model.furniture))
+    flesh = body(model, person, limb)
+    capsules = stored(_join(_join(flesh, model.furniture), _placed(base, model.trunk)))
     start, span, radius = capsules[:, :3], capsules[:, 3:6] - capsules[:, :3], capsules[:, 6]
-    is_person = np.arange(len(capsules))[:, None] < len(capsules) - len(model.furniture)
+    index = np.arange(len(capsules))[:, None]
+    is_person = index < len(flesh)
+    is_furniture = ~is_person & (index < len(flesh) + len(model.furniture))
 
     # To choose, it is enough to treat a box as its longest axis and to project twice.
-    frames = _rows(arm, boxes.link[tool:])
-    half = boxes.half[tool:] * (np.arange(3)[:, None] == boxes.half[tool:].argmax(1)[:, None])
-    centre, reach = g.to_world(frames, boxes.centre[tool:]), g.rotate(frames, half)
+    is_prop = boxes.link[:, None] > model.joints
+    boxes = Boxes(*(x[(FACES - 1) * tool :] for x in boxes))
+    frames = _rows([*arm, *model.props], boxes.link)
+    half = boxes.half * (np.arange(3)[:, None] == boxes.half.argmax(1)[:, None])
+    centre, reach = g.to_world(frames, boxes.centre), g.rotate(frames, half)
     there = g.nearest_on_segment(start, span, centre[:, None])
     here = g.nearest_on_segment((centre - reach)[:, None], 2 * reach[:, None], there)
     distance = g.norm(here - g.nearest_on_segment(start, span, here)) - radius
+    distance = jnp.where(is_prop[-len(frames) :, None] & (index >= moving), jnp.inf, distance)
 
     first = g.least(jnp.where(is_person, distance[:tool], jnp.inf))
-    others = jnp.concatenate([jnp.where(first, jnp.inf, distance[:tool]), distance[tool:]])
-    chosen = stored(jnp.concatenate([first, g.least(others)]).astype(jnp.float32))
+    # Going by the axis favours thin limbs, which are the ones that a fast tool could cross.
+    second = g.least(jnp.where(is_person & ~first, distance[:tool] + radius, jnp.inf))
+    others = jnp.concatenate([jnp.where(first | second, jnp.inf, distance[:tool]), distance[tool:]])
+    chosen = stored(jnp.concatenate([first, second, g.least(others)]).astype(jnp.float32))
     still = contract(chosen[:, moving:, None], capsules[moving:], 1)
-    return Pairs(chosen[:, :moving], still, contract(chosen, is_person, 1) > 0)
+    kinds = (~is_prop & (contract(chosen, kind, 1) > 0) for kind in (is_person, is_furniture))
+    return Pairs(chosen[:, :moving], still, *kinds)
 
 
 def measure(model: Model, person: Person, pairs: Pairs, arm: Array, limb: Array) -> Touch:
     boxes = parts(model)
     moving = contract(pairs.on_limb[:, :, None], _limb_capsules(model, person, limb), 1)
-    capsule, frames = pairs.still + moving, _rows(arm, boxes.link)
+    capsule, frames = pairs.still + moving, _rows([*arm, *model.props], boxes.link)
     start = g.to_local(frames, capsule[:, :3]) - boxes.centre
     point = g.nearest_to_box(
         start, g.unrotate(frames, capsule[:, 3:6] - capsule[:, :3]), boxes.half
@@ -101,7 +117,10 @@ def directions(normal: Array) -> Array:
 
 
 def _limb_capsules(model: Model, person: Person, limb: Array) -> Array:
-    frames, local = _rows(limb, model.limb_links), person.limb_capsules
+    return _placed(_rows(limb, model.limb_links), person.limb_capsules)
+
+
+def _placed(frames: Array, local: Array) -> Array:
     ends = [g.to_world(frames, local[:, i : i + 3]) for i in (0, 3)]
     return stored(jnp.concatenate([*ends, local[:, 6:] + 0 * ends[0][:, :1]], 1))
 
@@ -110,5 +129,5 @@ def _join(batched: Array, other: Array) -> Array:
     return jnp.concatenate([batched, jnp.broadcast_to(other, (len(other), *batched.shape[1:]))])
 
 
-def _rows(array: Array, index: np.ndarray) -> Array:
-    return stored(jnp.stack([array[i] for i in index]))
+def _rows(frames: Any, index: np.ndarray) -> Array:
+    return stored(jnp.stack(jnp.broadcast_arrays(*(frames[i] for i in index))))

@@ -12,7 +12,7 @@ from PIL import Image
 from jaxrl_algorithms import parallel
 from jaxrl_assist.native import contacts
 from jaxrl_assist.native.env import EPISODE_STEPS, NativeEnv
-from jaxrl_assist.native.tables import Model
+from jaxrl_assist.native.tables import Model, along
 from jaxrl_assist.native.world import DT, SUBSTEPS
 
 RATE = round(1 / (DT * SUBSTEPS))  # frames a second
@@ -141,10 +141,8 @@ def _box(frame: np.ndarray, row: Any, colour: tuple[int, int, int]) -> Shape:
 
 
 def _capsule(row: np.ndarray) -> Shape:
-    span = row[3:6] - row[:3]
-    axes = np.linalg.qr(np.c_[span, np.eye(3)])[0]  # the first lies along the span
-    half = np.array([np.linalg.norm(span) / 2, 0, 0])
-    return Shape(axes, row[:3] + span / 2, half, float(row[6]), SKIN if row[6] < BARE else CLOTHES)
+    box = [0, 0, 0, np.linalg.norm(row[3:6] - row[:3]) / 2, 0, 0, row[6]]
+    return _box(along(row), box, SKIN if row[6] < BARE else CLOTHES)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

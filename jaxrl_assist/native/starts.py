@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxrl_algorithms import parallel
 from jaxrl_algorithms.keys import fast_key
-from jaxrl_assist.native import chain, world
+from jaxrl_assist.native import chain, contacts, world
 from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native.kernels import contract, on_one_thread, stored
 from jaxrl_assist.native.tables import Model, column, frame, of_sex
@@ -40,7 +40,7 @@ class _Found(NamedTuple):
 
 @functools.lru_cache(maxsize=8)
 def bank(model: Model, task: Task, size: int, seed: int, evaluation: bool) -> Start:
-    """Those of `size` starts in which the robot overlaps nothing, as NumPy arrays."""
+    """Those of `size` starts in which the robot clears the person and the furniture, in NumPy."""
     draw = _compiled(model, task)
     # Threads also take this out of any `jit` that is tracing the caller.
     blocks = parallel.run_blocks(
@@ -81,8 +81,10 @@ def _draw(model: Model, task: Task, key: Array) -> tuple[Start, Array]:
         found = _place(model, task, first, goals, keys[4])
     angles = jnp.concatenate([found.angles, posture])
     start = Start(found.base, angles, female, mobility, strength, tremor)
-    clear = world.look(model, start).touch.gap.min(0) > -OVERLAP
-    return start, clear & jnp.isfinite(found.score)
+    view = world.look(model, start)
+    hindered = (view.touch.gap < -OVERLAP) & (view.pairs.on_person | view.pairs.on_furniture)
+    hindered &= contacts.parts(model).link[:, None] >= 2  # no other pose would free the first two
+    return start, ~hindered.any(0) & jnp.isfinite(found.score)
 
 
 def _place(model: Model, task: Task, first: Array, landmarks: Array, key: Array) -> _Found:

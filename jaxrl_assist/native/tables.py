@@ -68,6 +68,8 @@ class Model:
     person: Person
     limb_links: np.ndarray  # the link of each of `person.limb_capsules`
     furniture: Any  # (n, 7, 1) capsules
+    props: Any  # (n, 3, 4, 1): frames for the first of those, which also stop the person's limb
+    trunk: Any  # (n, 7, 1) capsules on the robot's base, which its arm cannot enter
     robot: Table
     placement: Table  # the robot's entry for this task
     scene: Table
@@ -87,6 +89,7 @@ def load(task: str, robot_file: Path) -> Model:
     both = [_person(scene[sex], limb) for sex, limb in limbs.items()]
     person = jax.tree.map(lambda a, b: a if np.array_equal(a, b) else np.r_["-1", a, b], *both)
     limb_links = np.array([i for i, j in enumerate(limbs["male"]) for _ in j.get("capsules", ())])
+    props = np.array(scene["furniture"])[: scene.get("props", 0)]
     try:
         robot = _read(robot_file)
         joints, placement, tool = robot["joints"], robot["tasks"][task], scene["tool"]
@@ -104,6 +107,8 @@ def load(task: str, robot_file: Path) -> Model:
             person,
             limb_links,
             column(scene["furniture"]),
+            column(np.reshape([along(row) for row in props], (-1, 3, 4))),
+            column(np.reshape(robot.get("trunk", []), (-1, 7))),
             robot,
             placement,
             scene,
@@ -128,6 +133,12 @@ def column(values: Any) -> Any:
 def frame(pose: list[float]) -> np.ndarray:
     """(3, 4), from x, y, z, roll, pitch and yaw."""
     return np.c_[Rotation.from_euler("xyz", pose[3:]).as_matrix(), pose[:3]]
+
+
+def along(capsule: np.ndarray) -> np.ndarray:
+    """(3, 4): a frame at the middle of `capsule`, with its x along it."""
+    span = capsule[3:6] - capsule[:3]
+    return np.c_[np.linalg.qr(np.c_[span, np.eye(3)])[0], capsule[:3] + span / 2]
 
 
 def inertia_matrix(link: Table) -> np.ndarray:

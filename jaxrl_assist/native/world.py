@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxrl_assist.native import chain, contacts, solver
 from jaxrl_assist.native import geometry as g
-from jaxrl_assist.native.kernels import contract, stored
+from jaxrl_assist.native.kernels import contract, fold, stored
 from jaxrl_assist.native.tables import Model, Person, column, of_sex
 
 DT = 0.02  # s
@@ -17,6 +17,7 @@ SUBSTEPS = 5
 REACH = 0.25  # rad: how far from the present angle a full action sets the motor's target
 CONTACT_RECOVERY, LIMIT_RECOVERY = 0.08, 0.2  # of an overlap, in a substep
 SINK = 0.01  # m: the most that a new contact may overlap, however fast it came
+DEEPEST = 0.012  # m: all motion is cut short rather than take the tool further into the person
 MAX_SPEED = 100.0  # rad/s
 _UNBOUNDED = 1e4
 
@@ -32,6 +33,7 @@ class Physics(NamedTuple):
     friction: Any = 0.25  # against the person
     furniture_friction: Any = 1.0  # a factor on the task's coefficient
     food_hold: Any = 1.0  # a factor on the tilts at which food rolls off the spoon
+    bite: Any = 1.0  # a factor on the distance from the mouth at which food is eaten
 
 
 class Rules(NamedTuple):
@@ -39,7 +41,8 @@ class Rules(NamedTuple):
 
     gain: float  # of the robot, and of a trembling limb
     tremor: float  # rad: the greatest amplitude
-    steady_gain: float | None  # of a limb with no tremor; None if no limb yields to a push
+    steady_gain: float | None  # of a limb with no tremor; None if such a limb is rigid
+    yields: bool  # whether a push moves a limb that is not rigid
     contacts: int  # how many of the deepest pairs the solver sees
     furniture_friction: float
 
@@ -89,7 +92,7 @@ def look(model: Model, start: Start) -> View:
     """The view at an episode's start, when nothing pushes yet."""
     person = of_sex(model.person, start.female)
     frames = pose(model, person, start.base, start.angles)
-    pairs = contacts.pair_up(model, person, *frames)
+    pairs = contacts.pair_up(model, person, start.base, *frames)
     touch = contacts.measure(model, person, pairs, *frames)
     force = jnp.zeros_like(touch.gap)
     return View(person, *frames, pairs, touch, force > 0, force)
@@ -121,10 +124,8 @@ def advance(
     lower = both(model.arm.lower, person.limb.lower * start.mobility)
     upper = both(model.arm.upper, person.limb.upper * start.mobility)
     trembles = (start.tremor != 0).any(0)
-    target = both(
-        jnp.clip(world.angles[:n] + REACH * action, model.arm.lower, model.arm.upper),
-        start.angles[n:] + jnp.where(time % 2, 1, -1) * start.tremor,
-    )
+    shaken = start.angles[n:] + jnp.where(time % 2, 1, -1) * start.tremor
+    target = jnp.clip(both(world.angles[:n] + REACH * action, shaken), lower, upper)
     steady = rules.steady_gain or rules.gain
     gain = both(rules.gain * physics.motor_gain, jnp.where(trembles, rules.gain, steady))
     cap = DT * both(physics.motor_torque, physics.person_torque * start.strength)
@@ -133,15 +134,18 @@ def advance(
     halfway = pose(model, person, start.base, world.angles + (SUBSTEPS // 2) * DT * world.speeds)
     limb_inverse, limb_torque = chain.dynamics(person.limb, halfway[1], world.speeds[n:])
     limb_drift = DT * g.times(limb_inverse, limb_torque)
-    pairs = contacts.pair_up(model, person, *halfway)
-    sides = column(boxes.link[:, None] >= np.arange(n))  # (pairs, joints, batch): who moves what
-    if rules.steady_gain is not None:
+    pairs = contacts.pair_up(model, person, start.base, *halfway)
+    link = boxes.link[:, None]
+    sides = column((np.arange(n) <= link) & (link <= n))  # (pairs, joints, batch): who moves what
+    if rules.yields:
         carries = column(model.limb_links[:, None] >= np.arange(len(start.tremor)))
         limb_side = contract(pairs.on_limb[:, :, None], carries, 1)
+        if rules.steady_gain is None:
+            limb_side *= trembles
         sides = jnp.concatenate([sides * jnp.ones(batch), -limb_side], 1)
     furniture_friction = rules.furniture_friction * physics.furniture_friction
-    friction = jnp.where(pairs.on_person, physics.friction, furniture_friction)
-    margins = contacts.margins(boxes)
+    friction = jnp.where(pairs.on_furniture, furniture_friction, physics.friction)
+    margins, tool = contacts.margins(boxes), slice(contacts.FACES * model.tool_parts)
 
     def substep(_: int, carry: Any) -> Any:
         angles, speeds, turn, push, _ = carry
@@ -152,11 +156,13 @@ def advance(
         def picked(values: Any) -> Array:
             return contract(jnp.expand_dims(slots, range(2, values.ndim)), values, 1)
 
-        point = picked(touch.point)[:, None]
-        motion = chain.jacobian(model.arm, arm[:-1], point)[0]
-        if rules.steady_gain is not None:
-            motion = jnp.concatenate([motion, chain.jacobian(person.limb, limb, point)[0]], 1)
-        motion = stored(g.scale(motion, picked(sides)))
+        def relative(points: Array, sides: Any) -> Array:
+            """Each joint's share in the robot's velocity past the person, at each of `points`."""
+            chains = [(model.arm, arm[:-1]), (person.limb, limb)][: 1 + rules.yields]
+            shares = [chain.jacobian(*each, points[:, None])[0] for each in chains]
+            return g.scale(jnp.concatenate(shares, 1), sides)
+
+        motion = stored(relative(picked(touch.point), picked(sides)))
         jacobian = g.times(motion[:, None], stored(contacts.directions(picked(touch.normal))))
         gap = picked(touch.gap)
         parting = -gap * jnp.where(gap > 0, 1, CONTACT_RECOVERY) / DT
@@ -177,6 +183,12 @@ def advance(
         rows = solver.Contacts(jacobian, parting, picked(friction))
         speeds, (turn, held) = solver.solve(inverses, free, motors, rows, (turn, picked(push)))
         speeds = jnp.clip(speeds, -MAX_SPEED, MAX_SPEED)
+
+        # The solver sees few pairs and does not converge, so it alone cannot bound an overlap.
+        rates = g.dot(relative(touch.point[tool], sides[tool]), touch.normal[tool, None])
+        inwards = -DT * g.times(rates, speeds[: rates.shape[1]]) * pairs.on_person[tool]
+        room = jnp.maximum(touch.gap[tool] + DEEPEST, 0)
+        speeds *= stored(fold(jnp.minimum, jnp.where(inwards > room, room / inwards, 1), 0))
         push = contract(slots[:, :, None], held[:, None])
         return angles + DT * speeds, speeds, turn, push, touch
 

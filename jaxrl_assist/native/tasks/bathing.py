@@ -72,7 +72,7 @@ def markers(view: View, spots: Spots) -> tuple[Array, Array]:
 
 
 BED_BATHING = shared.Task(
-    Rules(0.05, np.radians(10), steady_gain=None, contacts=3, furniture_friction=2.5),
+    Rules(0.05, np.radians(10), steady_gain=None, yields=False, contacts=3, furniture_friction=2.5),
     shared.ARM_GOALS,
     17,
     shared.arm_landmarks,

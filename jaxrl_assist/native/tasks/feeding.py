@@ -18,26 +18,28 @@ EATEN, SPILLED, HIT = 20.0, -5.0, -1.0
 ENOUGH = 6  # morsels
 RADIUS, MASS = 0.005, 0.001  # m and kg
 
-# Measured in PyBullet: where morsels settle, in mm in the spoon's frame, whose y is up, and the
-# tilt in radians at which they roll off from there. The lowest seats come first.
+# Measured in PyBullet, in the spoon's frame, whose y is up. A seat is the x and z in mm at which a
+# morsel settles, and the tilt in radians at which it rolls off from there. The lowest come first.
 SEATS = column(
     [
-        [-4, 12, -8, 0.68],
-        [5, 12, -7, 0.64],
-        [-5, 11, 1, 0.61],
-        [5, 11, 2, 0.58],
-        [0, 11, 10, 0.53],
-        [2, 15, -17, 0.5],
-        [-9, 15, 9, 0.47],
-        [-12, 17, -10, 0.42],
+        [0, -2, 0.68],
+        [-3, -8, 0.64],
+        [5, 2, 0.61],
+        [5, -7, 0.58],
+        [0, 10, 0.53],
+        [0, -17, 0.5],
+        [-9, 9, 0.47],
+        [-11.5, -2, 0.42],
     ]
-) * column([1e-3, 1e-3, 1e-3, 1])
-ROLL = 0.5  # of the way to a vacant lower seat, in a step
+) * column([1e-3, 1e-3, 1])
+BOTTOM, CURVE = 0.0098, column([48, 13])  # a morsel's y is BOTTOM + CURVE . (x^2, z^2), in m
+SLIDE = column([0.005, 0.015, 0])  # m that the seats move downhill, by the sine of a tilt
+ROLL = 0.5  # of the way to its seat, that a morsel covers in a step
 GRAVITY = column([0, 0, -9.81])
 
 
 class Food(NamedTuple):
-    seat: Array  # (8, 4, batch), as in SEATS
+    seat: Array  # (8, 3, batch), as in SEATS
     position: Array  # (8, 3, batch)
     velocity: Array
     loose: Array  # (8, batch): it has left the spoon
@@ -51,9 +53,9 @@ def mouth(person: Person, limb: Array) -> Array:
 
 
 def begin(key: Array, view: View) -> Food:
-    position = g.to_world(view.arm[-1], SEATS[:, :3])
+    position = _seated(view.arm[-1], SEATS)
     no = jnp.zeros_like(position[:, 0], bool)
-    seat, eaten = jnp.broadcast_to(SEATS, (8, 4, no.shape[1])), jnp.zeros_like(no[0], jnp.int32)
+    seat, eaten = jnp.broadcast_to(SEATS, (8, 3, no.shape[1])), jnp.zeros_like(no[0], jnp.int32)
     return Food(seat, position, jnp.zeros_like(position), no, no, no, eaten)
 
 
@@ -74,7 +76,7 @@ def observe(model: Model, world: World, view: View, food: Food) -> list[Array]:
 def score(model: Model, world: World, view: View, food: Food) -> tuple[Food, Array, Array]:
     food = _carry(model, world, view, food)
     target, spoon = mouth(view.person, view.limb)[0], g.origin(view.arm[-1])
-    eaten = ~food.counted & (g.norm(food.position - target) < BITE)
+    eaten = ~food.counted & (g.norm(food.position - target) < BITE * world.physics.bite)
     spilled = ~food.counted & ~eaten & (g.norm(food.position - spoon) > SPILL)
     body, points = contacts.body(model, view.person, view.limb), food.position[:, None]
     nearest = g.nearest_on_segment(body[:, :3], body[:, 3:6] - body[:, :3], points)
@@ -94,7 +96,8 @@ def score(model: Model, world: World, view: View, food: Food) -> tuple[Food, Arr
 
 
 def markers(view: View, food: Food) -> tuple[Array, Array]:
-    return food.position, ~food.harmless
+    # The model's bowl is solid, so morsels are drawn on top of it.
+    return food.position + 2 * RADIUS * view.arm[-1, :, 1], ~food.harmless
 
 
 def weight(food: Food) -> Array:
@@ -105,22 +108,27 @@ def _riding(food: Food) -> Array:
     return ~food.loose & ~food.counted
 
 
+def _seated(spoon: Array, seat: Array) -> Array:
+    height = BOTTOM + g.dot(CURVE, seat[:, :2] ** 2)
+    return g.to_world(spoon, jnp.stack([seat[:, 0], height, seat[:, 1]], 1))
+
+
 def _carry(model: Model, world: World, view: View, food: Food) -> Food:
     """A morsel rides in the lowest free seat until tilt and acceleration tip it out."""
     spoon, seconds = view.arm[-1], DT * SUBSTEPS
     speed = velocity(model, world, view, g.origin(spoon))
     ahead = contract(column(np.tri(8, k=-1)), _riding(food), 1)
     vacant = contract(ahead[:, None, None] == np.arange(8)[:, None, None], SEATS, 1)
-    seat = stored(food.seat + ROLL * (vacant - food.seat))
+    seat = stored(food.seat + ROLL * (vacant - SLIDE * spoon[2, (0, 2, 1), :] - food.seat))
     falling = food.velocity + seconds * GRAVITY
     support = speed - falling
-    hold = jnp.cos(seat[:, 3] * world.physics.food_hold)
+    hold = jnp.cos(seat[:, 2] * world.physics.food_hold)
     tips = g.dot(support, spoon[:, 1]) < g.norm(support) * hold
     loose = food.loose[:, None]
     flown = food.position + seconds * (food.velocity + falling) / 2
     return food._replace(
         seat=seat,
-        position=jnp.where(loose, flown, g.to_world(spoon, seat[:, :3])),
+        position=jnp.where(loose, flown, _seated(spoon, seat)),
         velocity=jnp.where(loose, falling, speed),
         loose=food.loose | tips,
     )
@@ -131,7 +139,7 @@ def _spoon_force(model: Model, view: View) -> Array:
 
 
 FEEDING = shared.Task(
-    Rules(0.025, np.radians(20), steady_gain=None, contacts=2, furniture_friction=0.5),
+    Rules(0.025, np.radians(20), steady_gain=None, yields=True, contacts=2, furniture_friction=0.5),
     ((1, False, True), (1, True, False)),
     18,
     mouth,

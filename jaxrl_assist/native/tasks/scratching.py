@@ -72,7 +72,7 @@ def _target(view: View, itch: Itch) -> Array:
 
 
 SCRATCH_ITCH = shared.Task(
-    Rules(0.05, np.radians(10), steady_gain=0.01, contacts=3, furniture_friction=0.25),
+    Rules(0.05, np.radians(10), steady_gain=0.01, yields=True, contacts=3, furniture_friction=0.25),
     shared.ARM_GOALS,
     23,
     shared.arm_landmarks,

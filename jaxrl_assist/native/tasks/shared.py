@@ -75,7 +75,8 @@ def joint_angles(model: Model, world: World) -> Array:
 def of_tool(model: Model, boxes: int | None = None) -> np.ndarray:
     """(pairs, 1): which pairs belong to the tool, or to its first `boxes`."""
     index = np.arange(len(contacts.parts(model).link))[:, None]
-    return (index < 2 * model.tool_parts) & (index % model.tool_parts < (boxes or model.tool_parts))
+    parts = model.tool_parts
+    return (index < contacts.FACES * parts) & (index % parts < (boxes or parts))
 
 
 def discomfort(model: Model, world: World, view: View, stray: Array, at_target: Array) -> Array:
