@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxrl_bridges.opensim import NAMES
 from jaxrl_bridges.opensim.library import model_path, opensim
-from jaxrl_bridges.opensim.tasks import Task
+from jaxrl_bridges.opensim.tasks import Arm, Prosthetics, Task
 
 RECIPE = {"observation": "relative", "features": True, "gait": "synthetic", "gamma": 0.9}
 HALF = np.full(19, 0.5)
@@ -116,8 +116,32 @@ def test_a_saved_state_goes_on_in_any_instance(make, task):
         make("Run-v1").restore_state(saved)
 
 
-def test_a_failed_integration_costs_one_episode(make, capfd):
+def test_a_bad_state_is_refused_and_the_episode_goes_on(make):
     env = make(fidelity="fast")
+    env.reset(seed=0)
+    env.step(HALF)
+    saved = env.save_state()
+    wanted, moment = env.step(HALF)[0], saved.moment
+    env.restore_state(saved)
+    for bad in ({"steps": -1}, {"steps": 1001}, {"variables": moment.variables * np.nan}):
+        with pytest.raises(ValueError, match="this state"):
+            env.restore_state(saved._replace(moment=moment._replace(**bad)))
+    assert_array_equal(env.step(HALF)[0], wanted)  # at `fast` a restore is exact
+
+
+def test_environments_may_share_a_task(make):
+    task = Arm()
+    env, other = make(task), make(task)
+    env.reset(seed=0)
+    wanted = env.step(HALF[:6])[4]
+    env.reset(seed=0), other.reset(seed=1)
+    assert env.step(HALF[:6])[4] == wanted
+
+
+@pytest.mark.parametrize("own_model", [False, True])  # each has its own integrator
+def test_a_failed_integration_costs_one_episode(make, capfd, own_model):
+    model = model_path(Prosthetics().model_file) if own_model else None
+    env = make(fidelity="fast", model_file=model)
     env.reset(seed=0)
     wanted = env.step(HALF)[0]
     saved = env.save_state()

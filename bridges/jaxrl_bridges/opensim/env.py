@@ -13,7 +13,7 @@ from jaxrl_bridges.opensim import pelvis
 from jaxrl_bridges.opensim.gait import GaitPotential, shaping
 from jaxrl_bridges.opensim.library import model_path
 from jaxrl_bridges.opensim.simulation import STEP_SECONDS, Moment, Simulation, load_model
-from jaxrl_bridges.opensim.tasks import Task, Walker, look_up
+from jaxrl_bridges.opensim.tasks import Prosthetics, ProstheticsRound2, Task, Walker, look_up
 
 OBSERVATIONS = ("flat", "osim-rl", "dict", "relative")
 
@@ -90,13 +90,14 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         self.render_mode = render_mode
         self.metadata = self.metadata | {"render_fps": 1 / (STEP_SECONDS * action_repeat)}
 
+        stiff = model_file is None and type(self.task) in (Prosthetics, ProstheticsRound2)
         if model_file is None:
             if self.task.model_file is None:
                 raise ValueError("this task has no model of its own: give model_file")
             model_file = model_path(self.task.model_file)
         model = load_model(model_file)
         self.task.prepare(model)
-        self.sim = Simulation(model, fidelity)
+        self.sim = Simulation(model, fidelity, stiff)
         self.action_space = spaces.Box(*np.array([self.sim.low, self.sim.high], np.float32))
         self._begin(self.task.targets(np.random.default_rng(0)))
         self.observation_space = _space_of(self._observe())
@@ -150,8 +151,10 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
 
         Returns the observation. Equal actions give equal episodes after each restore.
         """
-        if np.shape(snapshot.targets) != self._targets.shape:
+        in_time = 0 <= snapshot.moment.steps <= self.task.steps
+        if np.shape(snapshot.targets) != self._targets.shape or not in_time:
             raise ValueError("this state was saved from another task")
+        self.sim.check(snapshot.moment)  # before the present episode is lost
         self._begin(np.array(snapshot.targets, float))
         self.sim.restore(snapshot.moment)
         self._playing = self.sim.moment.steps < self.task.steps and not self.task.fallen(self.sim)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_bridges.opensim import readout
+from jaxrl_bridges.opensim import chebyshev, readout
 from jaxrl_bridges.opensim.library import opensim
 
 STEP_SECONDS = 0.01
@@ -49,6 +49,10 @@ def load_model(path: str | os.PathLike[str]) -> Any:
 class Simulation:
     """A model that advances by 0.01 s at a time.
 
+    Args:
+        stiff: let "fast" use `chebyshev`, which is blind to events and lets constraints other
+            than locked coordinates drift.
+
     Attributes:
         low, high: (actuators,) bounds of the controls. Muscles come first, in the model's order.
         parts: the model's bodies, joints and so on, by kind and then by name.
@@ -58,10 +62,11 @@ class Simulation:
     moment: Moment
     _manager: Any
 
-    def __init__(self, model: Any, fidelity: str = "reference") -> None:
+    def __init__(self, model: Any, fidelity: str = "reference", stiff: bool = False) -> None:
         if fidelity not in FIDELITIES:
             raise ValueError(f"fidelity must be 'reference' or 'fast', not {fidelity!r}")
         self._api, self._integrator, self.model = opensim(), FIDELITIES[fidelity], model
+        self._integrate = self._by_chebyshev if stiff and fidelity == "fast" else self._by_simbody
         controller = self._add_controller()
         self._start = self._api.State(model.initSystem())
         # `initSystem` replaces the controller's functions, so they are looked up after it.
@@ -87,7 +92,8 @@ class Simulation:
         model.addController(controller)
         # osim-rl starts its first episode with full excitation, which the integrator's first step
         # sees. Starting every episode so makes each the same as a first one.
-        self._first_controls = np.clip([1.0] * len(muscles) + [0.0] * len(motors), self.low, None)
+        first = [1.0] * len(muscles) + [0.0] * len(motors)
+        self._first_controls = np.clip(first, self.low, self.high)
         return controller
 
     def reset(self) -> None:
@@ -102,10 +108,16 @@ class Simulation:
         part.setLocked(state, lock)
         self._begin(state, self.moment.steps, self.moment.controls)
 
-    def restore(self, moment: Moment) -> None:
+    def check(self, moment: Moment) -> None:
+        """Raise a ValueError unless this model can go on from `moment`."""
         shapes = (np.shape(moment.variables), np.shape(moment.controls))
         if shapes != ((self.state.getNY(),), self.low.shape):
             raise ValueError("this state was saved from another model")
+        if not np.isfinite(np.append(moment.variables, moment.controls)).all():
+            raise ValueError("this state holds a NaN or an infinity")
+
+    def restore(self, moment: Moment) -> None:
+        self.check(moment)
         state = self._api.State(self.state)
         state.setY(self._api.Vector.createFromMat(np.array(moment.variables, float)))
         self._begin(state, int(moment.steps), np.array(moment.controls, float))
@@ -114,13 +126,13 @@ class Simulation:
         """Take one step, and return whether it worked. If not, the state is as it was."""
         steps, controls = self.moment.steps + 1, controls.clip(self.low, self.high)
         try:
-            self._manager = self._manager or self._new_manager()
-            self._excite(controls)
-            self.state = self._manager.integrate(STEP_SECONDS * steps)
+            self._integrate(controls, STEP_SECONDS * steps)
             self.model.realizeVelocity(self.state)
             variables = self.state.getY().to_numpy()
             # OpenSim reports some failures only by stopping short.
-            if np.isfinite(variables).all() and self.state.getTime() >= STEP_SECONDS * steps:
+            if np.isfinite(variables).all() and self.state.getTime() > STEP_SECONDS * (
+                steps - 1e-6
+            ):
                 self.moment = Moment(steps, variables, controls)
                 return True
         except RuntimeError:
@@ -159,6 +171,21 @@ class Simulation:
     def _excite(self, controls: np.ndarray) -> None:
         for level, value in zip(self._levels, controls.tolist(), strict=True):
             level.setValue(value)
+
+    def _by_simbody(self, controls: np.ndarray, end: float) -> None:
+        self._manager = self._manager or self._new_manager()
+        self._excite(controls)
+        self.state = self._manager.integrate(end)
+
+    def _by_chebyshev(self, controls: np.ndarray, end: float) -> None:
+        self._excite(controls)
+        chebyshev.integrate(self._slope, self.moment.variables, end - STEP_SECONDS, end)
+
+    def _slope(self, time: float, variables: np.ndarray) -> np.ndarray:
+        self.state.setTime(time)
+        self.state.setY(self._api.Vector.createFromMat(variables))
+        self.model.realizeAcceleration(self.state)
+        return self.state.getYDot().to_numpy()
 
     def _new_manager(self) -> Any:
         manager, (method, accuracy, least_step) = self._api.Manager(self.model), self._integrator

@@ -193,9 +193,6 @@ class Arm(Task):
         _, x, y = (coordinate.getName() for coordinate in sim.parts["joints"]["target-joint"])
         sim.place(x, target[0])
         sim.place(y, target[1], lock=True)
-        rim = self._outline[np.hypot(*(self._outline - target).T).argmin()]
-        inside = math.dist(target, self._shoulder) <= math.dist(rim, self._shoulder)
-        self._nearest = target if inside else rim
 
     def observe(self, sim: Simulation, target: np.ndarray) -> list[float]:
         muscles = [sim.read("muscles", name)["activation"] for name in sorted(sim.parts["muscles"])]
@@ -217,7 +214,9 @@ class Arm(Task):
         return -math.dist(self._hand(sim), target)
 
     def info(self, sim: Simulation, target: np.ndarray) -> dict[str, float]:
-        distance = math.dist(self._hand(sim), self._nearest)
+        rim = self._outline[np.hypot(*(self._outline - target).T).argmin()]
+        inside = math.dist(target, self._shoulder) <= math.dist(rim, self._shoulder)
+        distance = math.dist(self._hand(sim), target if inside else rim)
         return {"distance": distance, "success": float(distance < CLOSE_ENOUGH)}
 
     def _hand(self, sim: Simulation) -> list[float]:
