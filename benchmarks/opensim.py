@@ -12,9 +12,11 @@ import numpy as np
 import psutil
 
 from benchmarks.osim_rl import Upstream
+from benchmarks.rows import rate_row
 from jaxrl_bridges.extras import require
 
 CASES = ("fast", "reference", "training", "memory")
+MODES = ("asynchronous", "lock-step")
 NAME = "opensim/Prosthetics-v2"
 HOLDS = (1, 4, 10)  # steps that a random action lasts, in one episode after another
 COMPARED_STEP = 50
@@ -26,8 +28,9 @@ NUM_ENVS, HIDDEN, BATCH, BUFFER, WARM_UP, NOISE = 8, (256, 256), 128, 100_000, 3
 def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--episodes", type=int, default=12, help="of random actions (12)")
-    parser.add_argument("--seed", type=int, default=100, help="of the first episode (100)")
-    parser.add_argument("--training-steps", type=int, default=960, metavar="N")
+    parser.add_argument("--seed", type=int, default=100, help="of learners and episodes (100)")
+    parser.add_argument("--training-steps", type=int, default=1920, metavar="N")
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES, help="of our training")
     parser.add_argument("--updates-per-step", type=float, nargs="+", default=(0.25, 1.0))
     parser.add_argument("--memory-steps", type=int, default=100_000, metavar="N")
 
@@ -44,29 +47,25 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
             ours, slowest, found = _alone(_play, fidelity, seeds)
             errors = 1000 * np.linalg.norm(found - wanted, axis=1)
             rows.append(
-                _row(f"steps/s at {fidelity}", "osim-rl", ours, theirs)
+                rate_row(f"steps at {fidelity}", "osim-rl", ours, theirs)
                 | {"median_error_mm": np.median(errors), "max_error_mm": errors.max()}
                 | {"slowest_ms": 1000 * slowest, "peer_slowest_ms": 1000 * their_slowest}
             )
     if "training" in args.cases:
         for ratio in args.updates_per_step:
-            (ours, start), (theirs, their_start) = (
-                _alone(learner, args.training_steps, ratio) for learner in (_ddpg, _their_ddpg)
-            )
-            case = f"DDPG steps/s, {ratio:g} updates a step"
-            rows.append(
-                _row(case, "stable-baselines3 on osim-rl", ours, theirs)
-                | {"start_seconds": start, "peer_start_seconds": their_start}
-            )
+            theirs, their_start = _alone(_their_ddpg, args.training_steps, ratio, args.seed)
+            for mode in args.modes:
+                ours, start = _alone(_ddpg, args.training_steps, ratio, args.seed, mode)
+                case = f"DDPG, {mode}, {ratio:g} updates a step"
+                rows.append(
+                    rate_row(case, "stable-baselines3 on osim-rl", ours, theirs)
+                    | {"start_seconds": start, "peer_start_seconds": their_start}
+                )
     if "memory" in args.cases:
         early, late = _alone(_memory, args.memory_steps)
-        row = _row(f"MB after {args.memory_steps} steps", "ours after a tenth", late, early)
-        rows.append(row | {"ratio": early / late})
+        row = {"case": f"memory after {args.memory_steps} steps", "peer": "ours after a tenth"}
+        rows.append(row | {"ratio": early / late, "megabytes": late, "peer_megabytes": early})
     return rows
-
-
-def _row(case: str, peer: str, ours: float, theirs: float) -> dict[str, Any]:
-    return {"case": case, "peer": peer, "ratio": ours / theirs, "ours": ours, "theirs": theirs}
 
 
 def _alone(function: Callable[..., Any], *args: Any) -> Any:
@@ -96,7 +95,7 @@ def _play(fidelity: str | None, seeds: range) -> tuple[float, float, np.ndarray]
     return len(durations) / (sum(durations) + resets), max(durations), np.array(pelvises)
 
 
-def _ddpg(steps: int, ratio: float) -> tuple[float, float]:
+def _ddpg(steps: int, ratio: float, seed: int, mode: str) -> tuple[float, float]:
     """Steps a second, and the seconds before them: imports, workers and compilation."""
     began = time.perf_counter()
     from jaxrl_algorithms.ddpg import DDPGConfig, ddpg
@@ -115,11 +114,13 @@ def _ddpg(steps: int, ratio: float) -> tuple[float, float]:
         precision="float32",
     )
     with make(NAME, NUM_ENVS, fidelity="fast") as env:
-        run = train(ddpg(env, config), steps, progress=False)
+        run = train(
+            ddpg(env, config), steps, seed=seed, asynchronous=mode == "asynchronous", progress=False
+        )
         return run.steps_per_second, time.perf_counter() - began - run.steps / run.steps_per_second
 
 
-def _their_ddpg(steps: int, ratio: float) -> tuple[float, float]:
+def _their_ddpg(steps: int, ratio: float, seed: int) -> tuple[float, float]:
     began = time.perf_counter()
     sb3 = require("stable_baselines3", "bench")
     from stable_baselines3.common.noise import NormalActionNoise
@@ -137,7 +138,7 @@ def _their_ddpg(steps: int, ratio: float) -> tuple[float, float]:
             gradient_steps=round(ratio * NUM_ENVS),
             action_noise=NormalActionNoise(np.zeros(19), np.full(19, NOISE)),
             policy_kwargs={"net_arch": list(HIDDEN)},
-            seed=0,
+            seed=seed,
             device="cpu",
         )
         model.learn(WARM_UP)
