@@ -16,6 +16,8 @@ from jaxrl_bridges.wire import FarEnd
 from jaxrl_bridges.worker import SimulatorError
 
 WAIT_SECONDS = 0.5  # between two looks at whether the pool still wants an answer
+# Ray would report every step as a task event.
+DEFAULTS = {"scheduling_strategy": "SPREAD", "enable_task_events": False}
 
 
 class SimulatorActor:
@@ -58,7 +60,7 @@ def ray_transport(
     ray = connect(address)
     # A step must never be repeated, whatever the options say.
     fixed = {"max_restarts": -1, "max_task_retries": 0}
-    kind = ray.remote(**{"scheduling_strategy": "SPREAD", **options, **fixed})(SimulatorActor)
+    kind = ray.remote(**{**DEFAULTS, **options, **fixed})(SimulatorActor)
     actors: dict[int, Any] = {}
 
     def link(index: int, stopped: threading.Event) -> _ActorLink:
