@@ -50,8 +50,8 @@ class Simulation:
     """A model that advances by 0.01 s at a time.
 
     Args:
-        stiff: let "fast" use `chebyshev`, which is blind to events and lets constraints other
-            than locked coordinates drift.
+        stiff: let "fast" use `chebyshev`, which is blind to time and events, and lets
+            constraints other than locked coordinates drift.
 
     Attributes:
         low, high: (actuators,) bounds of the controls. Muscles come first, in the model's order.
@@ -130,9 +130,7 @@ class Simulation:
             self.model.realizeVelocity(self.state)
             variables = self.state.getY().to_numpy()
             # OpenSim reports some failures only by stopping short.
-            if np.isfinite(variables).all() and self.state.getTime() > STEP_SECONDS * (
-                steps - 1e-6
-            ):
+            if np.isfinite(variables).all() and self.state.getTime() >= STEP_SECONDS * steps:
                 self.moment = Moment(steps, variables, controls)
                 return True
         except RuntimeError:
@@ -179,10 +177,10 @@ class Simulation:
 
     def _by_chebyshev(self, controls: np.ndarray, end: float) -> None:
         self._excite(controls)
-        chebyshev.integrate(self._slope, self.moment.variables, end - STEP_SECONDS, end)
+        self.state.setTime(end)
+        chebyshev.integrate(self._slope, self.moment.variables, STEP_SECONDS)
 
-    def _slope(self, time: float, variables: np.ndarray) -> np.ndarray:
-        self.state.setTime(time)
+    def _slope(self, variables: np.ndarray) -> np.ndarray:
         self.state.setY(self._api.Vector.createFromMat(variables))
         self.model.realizeAcceleration(self.state)
         return self.state.getYDot().to_numpy()
