@@ -1,7 +1,7 @@
 """The contract that every algorithm's factory returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 import jax
@@ -35,6 +35,7 @@ class Agent:
         policy: the deterministic policy of a state.
         restart: `restart(state, run)` abandons the episodes in progress and keeps all that was
             learned. A state needs it to go on with other simulators than it left.
+        grain: the size of `step`'s kernels, for `parallel.jit`: "fine", "coarse" or None.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Agent:
     step: Callable[[State], tuple[State, Metrics]]
     policy: Callable[[State], Policy]
     restart: Callable[[State, ArrayLike], State]
+    grain: str | None = field(default=None, kw_only=True)
 
     def iterate(self, state: State, iterations: int) -> tuple[State, Metrics]:
         """`step`, `iterations` times. Metrics have shape (iterations,)."""

@@ -22,6 +22,15 @@ QUICK_TO_RUN = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
+# What changes in QUICK_TO_RUN with the size of a program's kernels; None restores the default.
+GRAINS: dict[str | None, dict[str, Any]] = {
+    None: {},
+    # XLA misjudges a few kernels of a microsecond as worth sharing among threads.
+    "fine": {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
+    # The default order interleaves independent networks, so each core can be given one.
+    "coarse": {"xla_cpu_scheduler_type": None},
+}
+FINE_GRAIN = 2**15  # numbers in a layer's weights or outputs
 
 
 def cores() -> int:
@@ -29,13 +38,21 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def jit(function: Callable[..., Any], *, once: bool = False, **options: Any) -> Any:
+def is_fine(rows: int, widths: Iterable[int]) -> bool:
+    """Whether layers of these `widths`, on batches of `rows`, are too small to share out."""
+    width = max(widths)
+    return max(rows, width) * width <= FINE_GRAIN
+
+
+def jit(
+    function: Callable[..., Any], *, once: bool = False, grain: str | None = None, **options: Any
+) -> Any:
     """`jax.jit` with the compiler options that suit training. For the outermost call only.
 
-    What runs `once`, such as `init`, compiles sooner to slower code.
+    What runs `once`, such as `init`, compiles sooner to slower code. `grain` is an `Agent`'s.
     """
-    wanted: dict[str, Any] = QUICK_TO_COMPILE if once else QUICK_TO_RUN
-    tuning = {name: value for name, value in wanted.items() if _offered(name, value)}
+    wanted: dict[str, Any] = QUICK_TO_COMPILE if once else QUICK_TO_RUN | GRAINS[grain]
+    tuning = {name: x for name, x in wanted.items() if x is not None and _offered(name, x)}
     return jax.jit(function, compiler_options=tuning, **options)
 
 
