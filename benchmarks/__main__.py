@@ -8,10 +8,12 @@ BENCHMARKS = {
     "native": "the JAX assistive tasks against Assistive Gym: speed, returns and stability",
     "opensim": "the OpenSim bridge against osim-rl, and DDPG on it against Stable-Baselines3",
     "ablation": "the prosthetics recipe part by part: a table and curves of score and fall rate",
+    "scale": "asynchronous collection against Gymnasium, and Ray and HTTP against local workers",
     "drinking": "the tabular solvers against NumPy, plain JAX, pymdptoolbox and mdpax",
     "algorithms": "the deep algorithms against rejax, SBX, Stable-Baselines3 and sb3-contrib",
     "scores": "the presets against published scores",
     "paper": "the assistive paper's table and curves: PPO, recurrent PPO and PPG on three tasks",
+    "commands": "whole commands, cold and warm, at a usual size and at ten times that",
 }
 
 sys.exit(dispatch("python -m benchmarks", "benchmarks", BENCHMARKS))
