@@ -78,7 +78,7 @@ def exchange(agent: OffPolicyAgent) -> Exchange:
     blank = Order(
         nobody, rows, np.zeros((width, *flat), action.dtype), nobody, np.zeros(2, np.float32)
     )
-    begin, compiled = start(agent, 1), parallel.jit(call, donate_argnums=0)
+    begin, compiled = start(agent, 1), parallel.jit(call, grain=agent.grain, donate_argnums=0)
     compile_with(begin.traced, compiled, blank)
     summary, size = jax.jit(summarise), agent.steps_per_iteration
     summary(np.zeros((size, layout.info.stop), np.float32), *np.zeros((2, size), np.float32))

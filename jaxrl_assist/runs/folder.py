@@ -114,7 +114,8 @@ def _check_same(run: PathLike, stored: dict[str, Any], given: dict[str, Any]) ->
         options = {k: v for k, v in settings["env_options"].items() if k not in PLACEMENT}
         return fields | options | settings["config"]
 
-    old, new = flat(stored), flat(given)
+    new = flat(given)
+    old = {"precision": new.get("precision")} | flat(stored)  # older on-policy runs lack it
     for key in old | new:
         if old.get(key) != new.get(key):
             raise ValueError(

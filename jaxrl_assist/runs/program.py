@@ -87,7 +87,7 @@ def program(agent: Agent, block: int, overlap: bool = False) -> Program:
         return Program(inits, restart, overlapped, like, False)
     # A bridge can fail in mid-chunk, so there the state before it must survive.
     donates = not lockstep and state_bytes(like) > COPY_LIMIT
-    compiled = parallel.jit(chunks, donate_argnums=0 if donates else ())
+    compiled = parallel.jit(chunks, grain=agent.grain, donate_argnums=0 if donates else ())
     compile_with(traced, compiled, np.int32(0))
     return Program(inits, restart, compiled, like, donates)
 
