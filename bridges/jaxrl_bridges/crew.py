@@ -33,11 +33,13 @@ class Crew:
     """Workers by index. Each obeys its commands in order.
 
     Attributes:
-        busy: for each row of the table, how many unanswered commands name it.
+        pending: how many commands are unanswered.
     """
 
     def __init__(self, transport: Transport, rows: int, timeout: float) -> None:
-        self.transport, self.busy = transport, np.zeros(rows, int)
+        self.transport, self.pending = transport, 0
+        self._busy = np.zeros(rows, int)
+        self._changes: list[tuple[np.ndarray, int]] = []  # to it; lock step never needs them made
         self._timeout = timeout
         self._members: list[_Member] = []
         self._listening: dict[int, int] = {}  # a worker's index, by its descriptor
@@ -51,6 +53,14 @@ class Crew:
     def pids(self) -> list[int]:
         return [member.worker.pid for member in self._members]
 
+    @property
+    def busy(self) -> np.ndarray:
+        """For each row of the table, how many unanswered commands name it."""
+        while self._changes:
+            rows, change = self._changes.pop()
+            self._busy[rows] += change
+        return self._busy
+
     def hire(self, total: int) -> None:
         while len(self) < total:
             self._members.append(self._new_member(len(self)))
@@ -63,7 +73,7 @@ class Crew:
         del self._listening[old.worker.descriptor]
         old.worker.kill(0.0)
         for _, rows in old.queue:
-            self.busy[rows] = 0
+            self._count(rows, -1)
         self._members[index] = self._new_member(index)
 
     def send(self, index: int, command: bytes, rows: np.ndarray = NO_ROWS) -> None:
@@ -74,11 +84,11 @@ class Crew:
             member.reply = member.worker.receive()
             return
         member.queue.append((command, rows))
-        self.busy[rows] += 1
+        self._count(rows, 1)
 
     def settle(self) -> bytes:
         """Wait for every answer, raise any failure, and return the first worker's last reply."""
-        while any(member.queue for member in self._members):
+        while self.pending:
             for error in self.listen(TICK, lambda _: None).values():
                 raise error
         return self._members[0].reply
@@ -118,6 +128,14 @@ class Crew:
             member.worker.kill(0.0 if member.queue else deadline)
         self.transport.close()
 
+    def _count(self, rows: np.ndarray, change: int) -> None:
+        self.pending += change
+        if self.pending:
+            self._changes.append((rows, change))
+        else:
+            self._changes.clear()
+            self._busy.fill(0)
+
     def _new_member(self, index: int) -> _Member:
         worker = self.transport.hire(index)
         if worker.descriptor is not None:
@@ -128,7 +146,7 @@ class Crew:
     def _take_reply(self, member: _Member) -> None:
         member.reply = member.worker.receive()
         command, rows = member.queue.popleft()
-        self.busy[rows] -= 1
+        self._count(rows, -1)
         member.built = member.built or command.startswith(STEPS)
         member.stalled = 0.0
         if len(member.queue) >= WINDOW:

@@ -184,7 +184,7 @@ class Pool:
         self._awaited[ids] = True
         ids = ids[~self._lost[ids]]
         self._age[ids] += 1
-        for batch in ids[:, None] if separately else [ids]:
+        for batch in ids[:, None] if separately else (ids,):
             self._command(STEP_ONLY if self.spares else STEP, self._row[batch], self._seed[batch])
 
     def ready(
@@ -290,7 +290,8 @@ class Pool:
         return self._table[spares, self.layout.obs]
 
     def _wait(self, rows: np.ndarray) -> None:
-        while np.count_nonzero(self._crew.busy[rows]):
+        crew, everyone = self._crew, len(rows) == len(self._owner)
+        while crew.pending and (everyone or np.count_nonzero(crew.busy[rows])):
             self._listen(TICK)
 
     def _listen(self, seconds: float) -> None:
