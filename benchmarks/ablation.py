@@ -35,6 +35,7 @@ def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
         default="synthetic",
         help="a gait file, or JSON of files by speed (synthetic)",
     )
+    parser.add_argument("--asynchronous", action="store_true", help="as for `train`")
     parser.add_argument("--out", type=Path, default=Path("runs/ablation"), help="a new folder")
     parser.add_argument("--resume", action="store_true", help="go on with the runs in --out")
 
@@ -71,6 +72,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     config, base, _ = preset("ddpg", NAME)
     config = config.replace(schedule_steps=float(args.steps))
     plan = {"seed": args.seed, "seeds": args.seeds, "resume": args.resume}
+    plan["asynchronous"] = args.asynchronous
     curves: Curves = {}
     for name, options in variants(base, args.gait, config.gamma).items():
         log.info("training %s", name)

@@ -124,7 +124,7 @@ class Loop(ABC):
 
     @abstractmethod
     def _advance(self, blocks: list[Block]) -> None:
-        """Train for a moment. Whatever happens, leave states that match what the seeds recorded."""
+        """Train for a moment. Whatever happens, `_save` must find states as the seeds recorded."""
 
     def _save(self) -> None:
         with uninterrupted():
