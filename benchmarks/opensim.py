@@ -5,7 +5,7 @@ import multiprocessing
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -25,6 +25,12 @@ COMPARED_STEP = 50
 NUM_ENVS, HIDDEN, BATCH, BUFFER, WARM_UP, NOISE = 8, (256, 256), 128, 100_000, 32, 0.3
 
 
+class Played(NamedTuple):
+    rate: float  # steps a second over whole episodes, resets included
+    durations: np.ndarray  # seconds of each step
+    pelvises: np.ndarray  # (episodes, 3) after 0.5 s
+
+
 def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--episodes", type=int, default=12, help="of random actions (12)")
@@ -42,14 +48,15 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
         raise ValueError(f"--updates-per-step must be multiples of {1 / NUM_ENVS}")
     rows, seeds = [], range(args.seed, args.seed + args.episodes)
     if fidelities := [case for case in CASES[:2] if case in args.cases]:
-        theirs, their_slowest, wanted = _alone(_play, None, seeds)
+        theirs, their_durations, wanted = _alone(play, None, seeds)
         for fidelity in fidelities:
-            ours, slowest, found = _alone(_play, fidelity, seeds)
+            ours, durations, found = _alone(play, fidelity, seeds)
             errors = 1000 * np.linalg.norm(found - wanted, axis=1)
             rows.append(
                 rate_row(f"steps at {fidelity}", "osim-rl", ours, theirs)
                 | {"median_error_mm": np.median(errors), "max_error_mm": errors.max()}
-                | {"slowest_ms": 1000 * slowest, "peer_slowest_ms": 1000 * their_slowest}
+                | {"slowest_ms": 1000 * durations.max()}
+                | {"peer_slowest_ms": 1000 * their_durations.max()}
             )
     if "training" in args.cases:
         for ratio in args.updates_per_step:
@@ -74,8 +81,8 @@ def _alone(function: Callable[..., Any], *args: Any) -> Any:
         return pool.submit(function, *args).result()
 
 
-def _play(fidelity: str | None, seeds: range) -> tuple[float, float, np.ndarray]:
-    """Steps a second over whole episodes, the slowest step, and each pelvis after 0.5 s."""
+def play(fidelity: str | None, seeds: range) -> Played:
+    """An episode of random actions for each seed. With no `fidelity`, osim-rl plays."""
     durations, resets, pelvises = [], 0.0, []
     for seed in seeds:
         # A new instance each time, as upstream's episodes depend on the one before.
@@ -92,7 +99,8 @@ def _play(fidelity: str | None, seeds: range) -> tuple[float, float, np.ndarray]
                 pelvises.append(env.unwrapped.get_state_desc()["body_pos"]["pelvis"])
             if over:
                 break
-    return len(durations) / (sum(durations) + resets), max(durations), np.array(pelvises)
+    rate = len(durations) / (sum(durations) + resets)
+    return Played(rate, np.array(durations), np.array(pelvises))
 
 
 def _ddpg(steps: int, ratio: float, seed: int, mode: str) -> tuple[float, float]:
