@@ -1,5 +1,6 @@
 """The inside of a worker process. `python -m` runs it, so the user's script never runs twice."""
 
+import contextlib
 import faulthandler
 import fcntl
 import json
@@ -41,7 +42,8 @@ def work(build: Callable[[], Any], descriptors: Descriptors) -> None:
         except Exception as error:
             failure = {"error": f"{type(error).__name__}: {error}", "trace": traceback.format_exc()}
             reply = json.dumps(failure).encode()
-        connection.send_bytes(reply)
+        with contextlib.suppress(ConnectionError):  # it has hung up: the next read says so
+            connection.send_bytes(reply)
 
 
 def _die_with_parent(lifeline: int) -> None:

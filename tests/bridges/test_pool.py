@@ -274,3 +274,14 @@ def test_an_environment_is_not_ready_before_its_spare(tmp_path):
         pool.recv(ids)
         with pytest.raises(ValueError, match="before receiving"):
             pool.recv(ids)
+
+
+def test_a_worker_that_is_hung_up_on_in_mid_command_exits_quietly(tmp_path, capfd):
+    gate = tmp_path / "gate"
+    with Pool(COUNTER, 1, spares=False, gate=str(gate)) as pool:
+        gate.touch()
+        pool.send_reset(0, np.arange(1))
+        pool._crew._members[0].worker.hang_up()
+        gate.unlink()
+        wait_until(lambda: not running(pool.pids[0]))
+    assert capfd.readouterr().err == ""
