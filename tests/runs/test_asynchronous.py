@@ -2,15 +2,19 @@ import json
 import os
 import signal
 
+import gymnasium as gym
 import jax
 import numpy as np
 import pytest
+from gymnasium.wrappers import TransformObservation
 
 import jaxrl_assist as ja
 from jaxrl_assist.cli import main
 from jaxrl_assist.runs import folder, halves
 from jaxrl_assist.runs.metrics import read_metrics
-from tests.faulty import COUNTER
+from jaxrl_assist.runs.program import stack
+from jaxrl_bridges.table import TERMINATED, VALID
+from tests.faulty import COUNTER, Counter
 from tests.probes import Match
 
 LENGTH, N_STEPS, GAMMA, RATIO, STARTS = 5, 3, 0.5, 0.75, 12
@@ -30,13 +34,13 @@ def trigger(tmp_path_factory):
 def agent(trigger):
     """Two seeds of five simulators, on three workers, and more of them than one call takes."""
     options = {"workers": 3, "fault": "raise", "trigger": str(trigger)}
-    with (
-        ja.make(f"gymnasium/{COUNTER}", 5, runs=2, **options) as env,
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        patch.setattr(halves, "LEARN_WIDTH", 3)
-        patch.setattr(halves, "ACT_WIDTH", 2)
-        yield ja.ddpg(env, CONFIG)
+    with ja.make(f"gymnasium/{COUNTER}", 5, runs=2, **options) as env:
+        agent = ja.ddpg(env, CONFIG)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(halves, "LEARN_WIDTH", 3)
+            patch.setattr(halves, "ACT_WIDTH", 2)
+            halves.halves(agent)  # compiled once, and kept
+        yield agent
 
 
 def train(agent, iterations, **options):
@@ -152,6 +156,40 @@ def test_ctrl_c_saves_every_seed_and_resuming_counts_each_step_once(agent, tmp_p
         assert 0 <= RATIO * (20 * STEP - STARTS) - state.updates < 2 * RATIO + 1
         steps = read_metrics(tmp_path / f"seed-{seed}")["steps"]
         assert steps.tolist() == list(range(STEP, 21 * STEP, STEP))
+
+
+def test_a_learners_error_reaches_the_caller(agent, monkeypatch):
+    def full(*_):
+        raise OSError("the disk is full")
+
+    monkeypatch.setattr("jaxrl_assist.runs.seed.Seed.record", full)
+    with pytest.raises(OSError, match="the disk is full"):
+        train(agent, 10**6, seeds=2, max_lag=0)
+
+
+def test_actions_follow_what_is_learned_and_noise_restarts_with_an_episode():
+    """The reward is the action. At a correlation of 1, noise stays as it is."""
+    noise = {"noise": "ou", "noise_correlation": 1.0}
+    config = ja.TD3Config(learning_rate=0.02, gamma=0.0, learning_starts=100, **noise, **SMALL)
+
+    def nested():
+        env = Counter()
+        space = gym.spaces.Dict(time=gym.spaces.Discrete(LENGTH + 1), one=env.action_space)
+        return TransformObservation(env, lambda x: {"time": int(x[1]), "one": np.ones(1)}, space)
+
+    with ja.make(nested, 5, workers=0) as env:
+        agent = ja.td3(env, config)
+        run = train(agent, 30, max_lag=8)
+    returns = [row["episode_return"] for row in run.metrics[0] if row["episodes"]]
+    assert returns[0] < 0.8 * LENGTH < 0.95 * LENGTH < returns[-1]
+
+    compiled = halves.halves(agent)
+    _, view, *_ = compiled.learn(stack([run.states[0]]), *compiled.no_steps)
+    rows = np.zeros((3, compiled.no_askers[1].shape[1]))
+    rows[:, [TERMINATED, VALID]] = [[0, 1], [1, 1], [0, 0]]  # goes on, ended, lost
+    memory = np.zeros(2, np.uint32), np.ones((5, 1), np.float32), np.zeros((5, 1), np.float32)
+    after = compiled.act(view, *memory, *halves.padded(compiled.no_askers, [4, 0, 2], rows))[1]
+    assert after.ravel().tolist() == [0, 1, 0, 1, 1]
 
 
 def test_nan_stops_a_seed_and_keeps_its_last_good_checkpoint(tmp_path):
