@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_algorithms.env import Env, EnvState, Obs, Step
+from jaxrl_algorithms.keys import standard_key
 from jaxrl_algorithms.task import where_rows
 
 
@@ -43,7 +44,7 @@ Actor = Callable[[Obs, Any, Any], tuple[Array, Any, Any]]
 
 def start(env: Env, key: Array, run: ArrayLike, initial_carry: Any = None) -> Collector:
     """Reset `env`. `initial_carry` is the memory of one environment at an episode's start."""
-    env_state, obs = env.reset(key, run)
+    env_state, obs = env.reset(standard_key(key), run)
     n = env.num_envs
     carry = jax.tree.map(lambda x: jnp.broadcast_to(x, (n, *x.shape)), initial_carry)
     return Collector(env_state, obs, carry, jnp.zeros(n), jnp.zeros(n, jnp.int32))

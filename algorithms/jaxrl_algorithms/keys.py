@@ -9,11 +9,15 @@ def fast_key(key: Array) -> Array:
     """A Philox key with the entropy of `key`, which may be of any kind, typed or raw.
 
     On a CPU each use of JAX's default generator compiles to a loop of ten kernels. Philox fuses
-    with what uses it. Every sampler but `jax.random.poisson` takes such a key.
+    with what uses it. `jax.random.poisson` refuses such a key: users' code gets a `standard_key`.
     """
     # jax 0.10.2 cannot compile Philox for several devices.
-    impl = "philox4x32" if jax.device_count() == 1 else "threefry2x32"
-    return jax.random.wrap_key_data(jax.random.key_data(key)[..., -2:], impl=impl)
+    return _rewrapped(key, "philox4x32") if jax.device_count() == 1 else standard_key(key)
+
+
+def standard_key(key: Array) -> Array:
+    """The same entropy in a key of JAX's default kind, which every sampler takes."""
+    return _rewrapped(key, "threefry2x32")
 
 
 def tick(key: Array, size: int) -> tuple[Array, Array, Array]:
@@ -27,3 +31,7 @@ def tick(key: Array, size: int) -> tuple[Array, Array, Array]:
     offsets[..., 0] = 1 + np.arange(2 * size).reshape(2, size)
     following = words + np.array([0, 1], np.uint32)
     return fast_key(following), fast_key(words + offsets[0]), fast_key(words + offsets[1])
+
+
+def _rewrapped(key: Array, impl: str) -> Array:
+    return jax.random.wrap_key_data(jax.random.key_data(key)[..., -2:], impl=impl)

@@ -9,7 +9,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from jaxrl_algorithms.env import Env, EnvState, Obs, Step
-from jaxrl_algorithms.keys import fast_key
 from jaxrl_algorithms.optimise import check_divides
 
 
@@ -29,7 +28,7 @@ class Sharded:
         if not devices:
             raise ValueError("sharding needs at least one device")
         check_divides(("the number of devices", len(devices)), ("num_envs", env.num_envs))
-        if jax.make_jaxpr(env.reset)(fast_key(jax.random.key(0))).effects:
+        if jax.make_jaxpr(env.reset)(jax.random.key(0)).effects:
             raise ValueError("a bridge cannot be sharded: its workers already fill the cores")
         self.env, self.mesh, self.num_envs = env, Mesh(devices, ("envs",)), env.num_envs
         self.observation_space, self.action_space = env.observation_space, env.action_space

@@ -1,6 +1,7 @@
 """Turns a task, written for one episode of one environment, into an `Env`."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -8,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms.env import ActionSpace, Obs, ObservationSpace, Step
-from jaxrl_algorithms.keys import fast_key, tick
+from jaxrl_algorithms.env import ActionSpace, Obs, ObservationSpace, Step, shaped_like
+from jaxrl_algorithms.keys import fast_key, standard_key, tick
 
 
 class Task(Protocol):
@@ -75,7 +76,7 @@ class Batched:
     def step(self, state: BatchedState, action: Array) -> tuple[BatchedState, Step]:
         key, step_keys, start_keys = tick(state.key, self.num_envs)
         task, final_obs, reward, terminated, info = jax.vmap(self.task.step)(
-            step_keys, state.task, action
+            self._for_task(step_keys), state.task, action
         )
         time = state.time + 1
         terminated = jnp.asarray(terminated, bool)
@@ -91,7 +92,24 @@ class Batched:
         step = Step(obs, final_obs, reward, terminated, truncated, jnp.ones_like(ended), info)
         return BatchedState(key, task, jnp.where(ended, 0, time)), step
 
+    def _for_task(self, keys: Array) -> Array:
+        return keys if self._takes_fast_keys else standard_key(keys)
+
+    @cached_property
+    def _takes_fast_keys(self) -> bool:
+        """Not if the task calls a sampler that refuses them, or mixes them with keys of its own."""
+
+        def trial(action: Array) -> None:
+            key = fast_key(jax.random.key(0))
+            self.task.step(key, self.task.reset(key)[0], action)
+
+        try:
+            jax.eval_shape(trial, shaped_like(self.action_space))
+        except (NotImplementedError, TypeError, ValueError):
+            return False  # any other fault shows again with standard keys
+        return True
+
     def _start(self, keys: Array) -> tuple[Any, Obs]:
-        start = jax.vmap(self.task.reset)(keys)
+        start = jax.vmap(self.task.reset)(self._for_task(keys))
         # Weakly typed leaves would make the first `step` compile apart from the rest.
         return jax.tree.map(lambda x: x.astype(x.dtype), start)
