@@ -82,9 +82,10 @@ def deterministic_rule(
         ahead = networks.least_value(member.target_critics, batch.next_obs, action)
         critics, metrics = networks.fit_critics(descent, member.critics, batch, ahead)
 
+        # The critic is taken from before its step, so that a second core can work on the actor.
         def actor_loss(params: Any, obs: Obs) -> tuple[Array, Metrics]:
             action = jnp.tanh(networks.actor.in_update(params, obs))
-            return -networks.values(critics.params[:1], obs, action)[0].mean(), {}
+            return -networks.values(member.critics.params[:1], obs, action)[0].mean(), {}
 
         def improve(actor: Any, *targets: Any) -> tuple[Any, ...]:
             actor, _ = descend(actor_loss, descent, actor, batch.obs)

@@ -15,6 +15,7 @@ from jax import Array
 from jaxrl_algorithms.distributions import Categorical, Distribution, Gaussian, action_size
 from jaxrl_algorithms.env import ActionSpace, Discrete, Obs, ObservationSpace, shaped_like
 from jaxrl_algorithms.normalise import encode, new_normaliser
+from jaxrl_algorithms.products import Layers
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
@@ -34,6 +35,11 @@ def example_features(space: ObservationSpace) -> Obs:
     return encode(space, new_normaliser(space, enabled=False), obs)
 
 
+def layer_widths(space: ObservationSpace, hidden: tuple[int, ...]) -> tuple[int, ...]:
+    """Of a default torso, its input included."""
+    return sum(action_size(leaf) for leaf in jax.tree.leaves(space)), *hidden
+
+
 def scaled_uniform(gain: float) -> nn.initializers.Initializer:
     """Weights as large as those of an orthogonal matrix times `gain`, without compiling its QR."""
 
@@ -44,11 +50,11 @@ def scaled_uniform(gain: float) -> nn.initializers.Initializer:
     return draw
 
 
-def linear(size: int, gain: float) -> nn.Dense:
-    return nn.Dense(size, kernel_init=scaled_uniform(gain))
+def linear(size: int, gain: float, dot: Any = None) -> nn.Dense:
+    return nn.Dense(size, kernel_init=scaled_uniform(gain), dot_general=dot)
 
 
-class MLP(nn.Module):
+class MLP(Layers):
     """The default torso."""
 
     hidden: tuple[int, ...] = (64, 64)
@@ -57,12 +63,13 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, features: Obs) -> Array:
         x = flatten(features)
-        for size in self.hidden:
-            x = ACTIVATIONS[self.activation](linear(size, math.sqrt(2))(x))
+        for depth, size in enumerate(self.hidden):
+            x = linear(size, math.sqrt(2), self.dot(inner=depth > 0))(x)
+            x = ACTIVATIONS[self.activation](x)
         return x
 
 
-class PolicyHead(nn.Module):
+class PolicyHead(Layers):
     """Features to an action distribution. A Gaussian's spread does not depend on the state."""
 
     space: ActionSpace
@@ -70,19 +77,19 @@ class PolicyHead(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Distribution:
-        out = linear(action_size(self.space), 0.01)(x)
+        out = linear(action_size(self.space), 0.01, self.dot())(x)
         if isinstance(self.space, Discrete):
             return Categorical(out)
         fill = nn.initializers.constant(self.initial_log_std)
         return Gaussian(out, self.param("log_std", fill, out.shape[-1:], jnp.float32))
 
 
-class ValueHead(nn.Module):
+class ValueHead(Layers):
     """Features (..., width) to values (...)."""
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        return linear(1, 1.0)(x)[..., 0]
+        return linear(1, 1.0, self.dot())(x)[..., 0]
 
 
 class Network(nn.Module):

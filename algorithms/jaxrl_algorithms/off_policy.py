@@ -10,15 +10,15 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms import collect, normalise, replay
+from jaxrl_algorithms import collect, normalise, parallel, replay
 from jaxrl_algorithms.agent import Agent, Metrics, steps_taken
 from jaxrl_algorithms.config import Config, setting
 from jaxrl_algorithms.env import ActionSpace, Discrete, Env, Obs, Step
 from jaxrl_algorithms.keys import fast_key, tick
-from jaxrl_algorithms.networks import ACTIVATIONS
+from jaxrl_algorithms.networks import ACTIVATIONS, layer_widths
 from jaxrl_algorithms.optimise import Optimizer
 from jaxrl_algorithms.policy import Behaviour, Policy
-from jaxrl_algorithms.products import PRECISIONS
+from jaxrl_algorithms.products import precision_setting
 from jaxrl_algorithms.task import where_rows
 
 
@@ -35,11 +35,7 @@ class OffPolicyConfig(Config, kw_only=True):
     hidden: tuple[int, ...] = setting((256, 256), "widths of the default networks' layers", low=1)
     activation: str = setting("relu", "of the default networks", choices=tuple(ACTIVATIONS))
     layer_norm: bool = setting(False, "normalise each hidden layer of the default networks")
-    precision: str = setting(
-        "auto",
-        "of products between hidden layers in an update; auto takes bfloat16 where it is faster",
-        choices=PRECISIONS,
-    )
+    precision: str = precision_setting()
     normalise_observations: bool = setting(False, "by their running mean and spread")
 
 
@@ -244,8 +240,10 @@ def off_policy(
     def policy(state: OffPolicyState) -> Policy:
         return Policy(behaviour, rule.policy_params(state.networks), state.normaliser)
 
+    fine = parallel.is_fine(max(base.batch_size, env.num_envs), layer_widths(space, base.hidden))
+    parts = (init, jax.jit(step), policy, restart, act, observe, update)
     return OffPolicyAgent(
-        name, env, base, per_iteration, init, jax.jit(step), policy, restart, act, observe, update
+        name, env, base, per_iteration, *parts, grain="fine" if fine else "coarse"
     )
 
 

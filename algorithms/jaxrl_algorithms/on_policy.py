@@ -11,15 +11,16 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms import collect, normalise
+from jaxrl_algorithms import collect, normalise, parallel
 from jaxrl_algorithms.agent import Agent, Metrics, steps_taken
 from jaxrl_algorithms.config import Config, setting
 from jaxrl_algorithms.distributions import draw_noise
 from jaxrl_algorithms.env import Env, Obs, Step
 from jaxrl_algorithms.keys import fast_key
-from jaxrl_algorithms.networks import ACTIVATIONS, Network, example_features
+from jaxrl_algorithms.networks import ACTIVATIONS, Network, example_features, layer_widths
 from jaxrl_algorithms.optimise import Learner, Optimizer, with_norm_limit
 from jaxrl_algorithms.policy import Behaviour, Policy
+from jaxrl_algorithms.products import Products, precision_setting, with_products
 from jaxrl_algorithms.stages import StagedAgent, Stages
 
 MAX_ROWS = 2**30
@@ -35,6 +36,7 @@ class OnPolicyConfig(Config, kw_only=True):
     initial_log_std: float = setting(0.0, "log of the action noise at the start", low=-math.inf)
     hidden: tuple[int, ...] = setting((64, 64), "widths of the default networks' layers", low=1)
     activation: str = setting("tanh", "of the default networks", choices=tuple(ACTIVATIONS))
+    precision: str = precision_setting()
     normalise_observations: bool = setting(True, "by their running mean and spread")
     normalise_rewards: bool = setting(True, "by the running spread of discounted returns")
 
@@ -194,9 +196,16 @@ def agent(
     def policy(state: OnPolicyState) -> Policy:
         return Policy(behaviour, state.actor.params, state.normaliser, setup.actor.blank())
 
-    branches = (partial(improve_policy, setup), partial(improve_value, setup))
-    stages = Stages(partial(experience, setup), branches)
+    batch = setup.rows // config.minibatches
+    # Rollouts round as updates do, or the probability ratio would not start at 1.
+    products = Products(config.precision, batch)
+    actor, critic = (with_products(x, products) for x in (setup.actor, setup.critic))
+    training = setup._replace(actor=actor, critic=critic)
+    branches = (partial(improve_policy, training), partial(improve_value, training))
+    stages = Stages(partial(experience, training), branches)
     parts = (partial(init, setup), jax.jit(stages.step), policy, partial(restart, setup))
+    widths = layer_widths(env.observation_space, config.hidden)
+    grain = "fine" if parallel.is_fine(max(batch, env.num_envs), widths) else None
     if config.epochs * setup.rows < MIN_OVERLAPPED_ROWS:
-        return Agent(name, env, config, setup.rows, *parts)
-    return StagedAgent(name, env, config, setup.rows, *parts, stages)
+        return Agent(name, env, config, setup.rows, *parts, grain=grain)
+    return StagedAgent(name, env, config, setup.rows, *parts, stages, grain=grain)

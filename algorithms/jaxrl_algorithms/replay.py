@@ -17,6 +17,7 @@ from jax.typing import ArrayLike
 from jaxrl_algorithms.distributions import action_size
 from jaxrl_algorithms.env import Discrete, Env, Obs, Step, shaped_like
 from jaxrl_algorithms.networks import flatten
+from jaxrl_algorithms.products import unfused
 
 MAX_CAPACITY = 2**30  # so that a cursor plus a batch of rows stays within int32
 
@@ -103,7 +104,9 @@ def cut(replay: Replay) -> Replay:
 
 def sample(replay: Replay, shapes: Batch, key: Array, count: int) -> Batch:
     """`count` transitions, drawn uniformly with replacement from a ring that is not empty."""
-    rows = replay.rows.at[random_below(key, replay.size, (count,))].get(mode="promise_in_bounds")
+    # With the rows known first, their cache misses overlap.
+    chosen = unfused(jnp.ravel, random_below(key, replay.size, (count,)))
+    rows = replay.rows.at[chosen].get(mode="promise_in_bounds")
     leaves, structure = jax.tree.flatten(shapes)
     columns = jnp.split(rows, np.cumsum([_width(leaf) for leaf in leaves])[:-1], axis=1)
     pairs = zip(columns, leaves, strict=True)

@@ -86,9 +86,10 @@ def sac(
         ahead -= temperature * log_prob
         critics, metrics = networks.fit_critics(descent, member.critics, batch, ahead)
 
+        # The critics are taken from before their step, as in `ddpg`.
         def actor_loss(params: Any, obs: Obs) -> tuple[Array, Metrics]:
             action, log_prob = squashed(networks.actor.in_update(params, obs), noise)
-            value = networks.least_value(critics.params, obs, action)
+            value = networks.least_value(member.critics.params, obs, action)
             return (temperature * log_prob - value).mean(), {"entropy": -log_prob.mean()}
 
         def temperature_loss(log_factor: Array, entropy: Array) -> tuple[Array, Metrics]:

@@ -51,10 +51,14 @@ def overlapped(agent: Any, like: State) -> Callable[[State, int], tuple[State, A
     ones and NumPy metrics of shape (runs, iterations).
     """
     stages = agent.stages
-    traced = parallel.jit(parallel.map_runs(stages.first), donate_argnums=0).trace(like)
+    opening = parallel.jit(parallel.map_runs(stages.first), grain=agent.grain, donate_argnums=0)
+    traced = opening.trace(like)
     data = traced.out_info[1]
+    # With no core to spare, a branch would only wait for the kernels that it shared out.
+    grain = agent.grain if parallel.cores() > len(stages.branches) else "fine"
     lowerings = [
-        partial(parallel.jit(parallel.map_runs(f)).lower, like, data) for f in stages.branches
+        partial(parallel.jit(parallel.map_runs(f), grain=grain).lower, like, data)
+        for f in stages.branches
     ]
     first, *branches = parallel.run_blocks(lambda f: f().compile(), [traced.lower, *lowerings])
 

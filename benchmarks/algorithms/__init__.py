@@ -18,7 +18,8 @@ from benchmarks.algorithms.contest import OURS, OURS_FLOAT32, Case, cases
 from benchmarks.algorithms.process import Process, has_accelerator
 from benchmarks.choice import choose
 
-CURVES = {"ppo": "curves", "off-policy": "off_policy_curves"}  # modules of this package
+# Modules of this package.
+CURVES = {"ppo": "curves", "off-policy": "off_policy_curves", "bfloat16": "precision_curves"}
 
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:

@@ -22,7 +22,7 @@ from jaxrl_algorithms.losses import Targets, clipped_loss
 from jaxrl_assist.runs.training import train
 
 STEPS = 100 * B.rows
-FIELDS = {"learning_rate": 1e-3, "gamma": 0.95}
+FIELDS: dict[str, Any] = {"learning_rate": 1e-3, "gamma": 0.95}
 
 
 def _sorted_shuffle(key: Array, rows: int, epochs: int, minibatches: int) -> Array:
@@ -62,11 +62,15 @@ def compare(seeds: int, with_rejax: bool) -> list[dict[str, Any]]:
 
 
 def _ours(seeds: int, replacements: dict[str, Callable[..., Any]]) -> np.ndarray:
-    """Returns (seeds, points) of the training episodes, which all end together."""
     with contextlib.ExitStack() as stack:
         for name, replacement in replacements.items():
             stack.enter_context(mock.patch(f"jaxrl_algorithms.{name}", replacement))
-        run = train(our_agent(B, **FIELDS), STEPS, seeds=seeds, progress=sys.stderr.isatty())
+        return training_returns(our_agent(B, **FIELDS), STEPS, seeds)
+
+
+def training_returns(agent: Any, steps: int, seeds: int) -> np.ndarray:
+    """Returns (seeds, points) of the training episodes, which must all end together."""
+    run = train(agent, steps, seeds=seeds, progress=sys.stderr.isatty())
     returns = [[row["episode_return"] for row in rows] for rows in run.metrics.values()]
     return np.array([[x for x in curve if not np.isnan(x)] for curve in returns])
 

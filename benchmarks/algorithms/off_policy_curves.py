@@ -1,6 +1,7 @@
-"""Whether the off-policy speed-ups cost any learning: both precisions, and rejax beside them.
+"""Whether the off-policy speed-ups cost any learning, with rejax beside us.
 
-rejax has none of the others: it draws batches without replacement, from split threefry keys.
+rejax has none of them: it draws batches without replacement, from split threefry keys, and
+its TD3 steps the critics before the actor.
 """
 
 from typing import Any
@@ -27,20 +28,19 @@ def compare(seeds: int, with_rejax: bool) -> list[dict[str, Any]]:
     """Rows of the evaluated return: its mean over the whole curve, and its last point."""
     rows = []
     for case in CASES:
-        curves = {x: _ours(case, x, seeds) for x in ("float32", "bfloat16")}
+        curves = {"ours": _ours(case, seeds)}
         if with_rejax:
             curves["rejax"] = _rejax(case, seeds)
         rows += [curve_row(f"{case.algorithm}, {name}", x) for name, x in curves.items()]
     return rows
 
 
-def _ours(settings: Settings, precision: str, seeds: int) -> np.ndarray:
+def _ours(settings: Settings, seeds: int) -> np.ndarray:
     """Returns (seeds, POINTS)."""
     agent = our_agent(
         settings,
         learning_starts=WARM_UP,
         rollout_steps=STEPS // POINTS,
-        precision=precision,
         **FIELDS,
     )
     init, step = parallel.jit(agent.init, once=True), parallel.jit(agent.step)

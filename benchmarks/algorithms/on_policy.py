@@ -69,7 +69,7 @@ def rejax_agent(settings: Settings, steps: int, **fields: Any) -> Any:
 
 
 def _ours(settings: Settings, precision: str = "auto") -> Contestant:
-    return contest.enter_ours(our_agent(settings), settings.seeds)
+    return contest.enter_ours(our_agent(settings, precision=precision), settings.seeds)
 
 
 def _sharded(settings: Settings, precision: str) -> Contestant:
@@ -79,7 +79,7 @@ def _sharded(settings: Settings, precision: str) -> Contestant:
     from jaxrl_algorithms.parallel import cores
 
     jax.config.update("jax_num_cpu_devices", math.gcd(cores(), settings.num_envs))
-    return contest.enter_ours(our_agent(settings, sharded=True))
+    return contest.enter_ours(our_agent(settings, sharded=True, precision=precision))
 
 
 def _rejax(settings: Settings, threads: bool) -> Contestant:

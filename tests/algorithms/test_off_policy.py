@@ -15,7 +15,6 @@ from scipy import stats
 import jaxrl_assist as ja
 from jaxrl_algorithms.actor_critic import ActorCritic
 from jaxrl_algorithms.exploration import ornstein_uhlenbeck
-from jaxrl_algorithms.products import product
 from jaxrl_algorithms.sac import squashed
 from jaxrl_assist.export.tracing import to_numpy
 from tests.probes import Constant, Match
@@ -139,17 +138,6 @@ def test_the_squashed_density_is_right_and_stays_finite():
     density = normal.pdf(np.arctanh(action[0])) / (1 - action[0] ** 2)
     assert log_prob[0] == pytest.approx(np.log(density).sum(), abs=1e-4)
     assert np.isfinite(log_prob[1])
-
-
-@pytest.mark.parametrize(
-    ("dtype", "least", "most"), [("bfloat16", 1e-4, 2**-8), ("float32", 0, 1e-6)]
-)
-def test_products_and_their_gradients_are_as_exact_as_their_type(dtype, least, most):
-    rng = np.random.default_rng(0)
-    x, w, slope = (rng.standard_normal(s, np.float32) for s in ((50, 70), (70, 9), (50, 9)))
-    y, back = jax.vjp(jax.jit(functools.partial(product, dtype)), x, w)
-    for got, exact in zip((y, *back(slope)), (x @ w, slope @ w.T, x.T @ slope), strict=True):
-        assert least <= np.linalg.norm(got - exact) / np.linalg.norm(exact) < most
 
 
 def test_an_ensemble_learns_and_takes_the_proposal_that_its_critics_rate_best():

@@ -1,0 +1,94 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrl_assist as ja
+from jaxrl_algorithms import parallel, products
+from jaxrl_algorithms.products import Products, product
+
+# (batch, inputs, outputs): between them, every arrangement of a product and of its gradients.
+SIZES = [
+    (50, 70, 9),
+    (1, 20, 30),
+    (32, 4, 20),
+    (32, 20, 2),
+    (100, 6, 40),
+    (100, 40, 3),
+    (70, 20, 1),
+]
+
+
+def factors(*sizes):
+    rng = np.random.default_rng(0)
+    return [
+        [rng.standard_normal(shape, np.float32) for shape in ((m, k), (k, n), (m, n))]
+        for m, k, n in sizes
+    ]
+
+
+def with_gradients(dtype, x, w, slope):
+    y, back = jax.vjp(functools.partial(product, dtype), x, w)
+    return y, *back(slope)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "least", "most"), [("bfloat16", 1e-4, 2**-8), ("float32", 0, 1e-6)]
+)
+def test_products_and_their_gradients_are_as_exact_as_their_type(dtype, least, most):
+    cases = factors(*SIZES)
+    results = jax.jit(lambda cases: [with_gradients(dtype, *x) for x in cases])(cases)
+    for (x, w, slope), result in zip(cases, results, strict=True):
+        for got, exact in zip(result, (x @ w, slope @ w.T, x.T @ slope), strict=True):
+            assert least <= np.linalg.norm(got - exact) / np.linalg.norm(exact) < most
+
+
+def test_products_round_alike_under_vmap():
+    (case,) = factors(SIZES[0])
+    alone = functools.partial(with_gradients, "bfloat16")
+    both = jax.jit(
+        lambda x, w, s: (alone(x, w, s), jax.vmap(alone, (0, None, None))(x[None], w, s))
+    )
+    for got, mapped in zip(*both(*case), strict=True):
+        np.testing.assert_allclose(got, mapped[0], atol=1e-4)
+
+
+def test_rounding_is_to_the_nearest_and_keeps_what_is_not_finite():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(1000, np.float32) * np.float32(10) ** rng.integers(-30, 30, 1000)
+    x = np.float32([*x, 0, np.inf, -np.inf, np.nan, -np.nan])
+    got = jax.jit(lambda x: product("bfloat16", x[:, None], jnp.ones((1, 1))))(x)
+    np.testing.assert_array_equal(got[:, 0], np.float32(x.astype(jnp.bfloat16)))
+
+
+@pytest.mark.parametrize(
+    ("batch", "width", "able", "rounds"),
+    [
+        (256, 256, True, True),
+        (256, 256, False, False),
+        (4096, 64, True, False),
+        (64, 999, True, False),
+    ],
+)
+def test_auto_rounds_only_large_products_on_a_cpu_that_has_bfloat16(
+    monkeypatch, batch, width, able, rounds
+):
+    monkeypatch.setattr(products, "_cpu_has_bfloat16", lambda: able)
+    w, dots = np.ones((width, width), np.float32), Products("auto", batch)
+    rounds &= jax.default_backend() == "cpu"
+    assert ("bf16" in str(jax.make_jaxpr(dots.inner)(w, w))) == rounds
+    assert "bf16" not in str(jax.make_jaxpr(dots.outer)(w, w))
+
+
+def test_ppo_in_bfloat16_starts_from_a_ratio_of_one_and_has_a_float32_policy():
+    # So narrow a Gaussian would show any difference in rounding between acting and learning.
+    fields = {"rollout_steps": 16, "epochs": 1, "minibatches": 1, "initial_log_std": -9.0}
+    env = ja.make("gymnax/Pendulum-v1", 8)
+    agent = ja.ppo(env, ja.PPOConfig(precision="bfloat16", **fields))
+    step = parallel.jit(lambda key: agent.step(agent.init(key)), once=True).trace(jax.random.key(0))
+    state, metrics = step.lower().compile()(jax.random.key(0))
+    assert "bf16" in str(step.jaxpr)
+    assert metrics["approx_kl"] < 1e-4
+    assert "bf16" not in str(jax.make_jaxpr(agent.policy(state))(np.zeros(3, np.float32)))
