@@ -1,6 +1,9 @@
+import contextlib
+import itertools
 import json
 import os
 import signal
+from functools import partial
 
 import gymnasium as gym
 import jax
@@ -13,8 +16,10 @@ from jaxrl_assist.cli import main
 from jaxrl_assist.runs import folder, halves
 from jaxrl_assist.runs.metrics import read_metrics
 from jaxrl_assist.runs.program import stack
+from jaxrl_bridges.http_protocol import TOKEN, TOKEN_FILE
 from jaxrl_bridges.table import TERMINATED, VALID
-from tests.faulty import COUNTER, Counter
+from tests.bridges.hosts import ENV, Relay, Server
+from tests.faulty import Counter
 from tests.probes import Match
 
 LENGTH, N_STEPS, GAMMA, RATIO, STARTS = 5, 3, 0.5, 0.75, 12
@@ -34,7 +39,7 @@ def trigger(tmp_path_factory):
 def agent(trigger):
     """Two seeds of five simulators, on three workers, and more of them than one call takes."""
     options = {"workers": 3, "fault": "raise", "trigger": str(trigger)}
-    with ja.make(f"gymnasium/{COUNTER}", 5, runs=2, **options) as env:
+    with ja.make(ENV, 5, runs=2, **options) as env:
         agent = ja.ddpg(env, CONFIG)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(halves, "LEARN_WIDTH", 3)
@@ -49,6 +54,18 @@ def train(agent, iterations, **options):
 
 def total(rows, name):
     return sum(row[name] for row in rows)
+
+
+def disturb(monkeypatch, pool, mishaps):
+    """Call each of `mishaps` before the send of that number, and let no simulator fall behind."""
+    send, calls = pool.send, itertools.count()
+
+    def disturbed(*args, **how):
+        mishaps.get(next(calls), int)()
+        send(*args, **how)
+        pool.ready(np.arange(5), 5)  # or the run might end before a new worker has started
+
+    monkeypatch.setattr(pool, "send", disturbed)
 
 
 def check_replay(state):
@@ -112,16 +129,8 @@ def test_a_slow_simulator_holds_up_nobody(agent):
 def test_a_lost_worker_costs_its_episodes_and_nothing_broken_reaches_replay(
     agent, trigger, monkeypatch, fault
 ):
-    pool, calls = agent.env.pool, iter(range(10**6))
-    send = pool.send
-
-    def faulty(*args, **how):
-        if next(calls) == 10:
-            trigger.touch() if fault == "raised" else os.kill(pool.pids[0], signal.SIGKILL)
-        send(*args, **how)
-        pool.ready(np.arange(5), 5)  # or the run might end before the new worker has started
-
-    monkeypatch.setattr(pool, "send", faulty)
+    kill = partial(os.kill, agent.env.pool.pids[0], signal.SIGKILL)
+    disturb(monkeypatch, agent.env.pool, {10: trigger.touch if fault == "raised" else kill})
     run = train(agent, 10)
     lost = total(run.metrics[0], "invalid_steps")
     assert run.worker_restarts == 1
@@ -130,16 +139,26 @@ def test_a_lost_worker_costs_its_episodes_and_nothing_broken_reaches_replay(
     assert {row["episode_length"] for row in run.metrics[0] if row["episodes"]} == {LENGTH}
 
 
+def test_training_goes_on_through_a_dropped_reply_and_a_servers_restart(monkeypatch):
+    for name in (TOKEN, TOKEN_FILE):
+        monkeypatch.delenv(name, raising=False)
+    with contextlib.ExitStack() as later:
+        later.callback((server := Server(ENV)).kill)
+        later.callback((relay := Relay(server.port)).close)
+        env = later.enter_context(ja.make(ENV, 5, workers=1, server=relay.url))
+        mishaps = {
+            5: partial(setattr, relay, "cut", 0),
+            20: lambda: (server.kill(), server.start()),
+        }
+        disturb(monkeypatch, env.pool, mishaps)
+        run = train(ja.ddpg(env, CONFIG), 10)
+    lost = total(run.metrics[0], "invalid_steps")
+    assert (relay.cut, run.worker_restarts, lost) == (None, 1, 5)
+    assert len(check_replay(run.states[0])[0]) == run.steps - lost
+
+
 def test_ctrl_c_saves_every_seed_and_resuming_counts_each_step_once(agent, tmp_path, monkeypatch):
-    pool, calls = agent.env.pool, iter(range(10**6))
-    send = pool.send
-
-    def interrupted(*args, **how):
-        if next(calls) == 100:
-            signal.raise_signal(signal.SIGINT)
-        send(*args, **how)
-
-    monkeypatch.setattr(pool, "send", interrupted)
+    disturb(monkeypatch, agent.env.pool, {100: partial(signal.raise_signal, signal.SIGINT)})
     monkeypatch.setattr("jaxrl_assist.runs.asynchronous.CHUNK_SECONDS", 0.001)
     with pytest.raises(KeyboardInterrupt):
         train(agent, 20, seeds=2, out=tmp_path, max_lag=4)
@@ -194,7 +213,7 @@ def test_actions_follow_what_is_learned_and_noise_restarts_with_an_episode():
 
 def test_nan_stops_a_seed_and_keeps_its_last_good_checkpoint(tmp_path):
     config = ja.SACConfig(learning_rate=1e30, learning_starts=0, **SMALL)
-    with ja.make(f"gymnasium/{COUNTER}", 5, workers=0) as env, pytest.raises(FloatingPointError):
+    with ja.make(ENV, 5, workers=0) as env, pytest.raises(FloatingPointError):
         train(ja.sac(env, config), 20, out=tmp_path, max_lag=0)
     stored = np.load(tmp_path / "seed-0/checkpoint.npz")
     assert all(np.isfinite(stored[name]).all() for name in stored if "networks" in name)
