@@ -17,7 +17,8 @@ import numpy as np
 
 from benchmarks.choice import choose
 from benchmarks.rows import rate_row
-from jaxrl_bridges import Pool, ray_session
+from jaxrl_bridges import Pool
+from jaxrl_bridges.remote import ray_session
 from jaxrl_bridges.worker import cores
 
 WALKER, ARM = "opensim/Prosthetics-v2", "opensim/Arm-v1"

@@ -81,11 +81,11 @@ class Pool:
         transport: Transport
         try:
             if server:
-                from jaxrl_bridges.http_client import http_transport
+                from jaxrl_bridges.remote.http_client import http_transport
 
                 transport = http_transport(server, source, options, descriptor, timeout)
             elif ray:
-                from jaxrl_bridges.ray_workers import ray_transport
+                from jaxrl_bridges.remote.ray_workers import ray_transport
 
                 recipe = Recipe.of(source, options)
                 transport = ray_transport(ray, ray_options or {}, recipe, descriptor)

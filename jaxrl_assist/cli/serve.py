@@ -46,12 +46,12 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_assist.environments import names_a_bridge, simulator
     from jaxrl_bridges.extras import require
-    from jaxrl_bridges.hosting import Limits, Menu
-    from jaxrl_bridges.http_protocol import read_token
+    from jaxrl_bridges.remote.hosting import Limits, Menu
+    from jaxrl_bridges.remote.http_protocol import read_token
 
     for package in ("starlette", "uvicorn"):
         require(package, "http")
-    from jaxrl_bridges.http_server import listen, serve
+    from jaxrl_bridges.remote.http_server import listen, serve
 
     if others := [name for name in args.envs if not names_a_bridge(name)]:
         raise ValueError(

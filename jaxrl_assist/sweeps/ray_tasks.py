@@ -17,7 +17,7 @@ from jaxrl_assist.sweeps.job import Job
 from jaxrl_assist.sweeps.ledger import Ledger, Record
 from jaxrl_assist.sweeps.space import Columns, by_shape
 from jaxrl_assist.sweeps.tabular import MAX_BLOCK
-from jaxrl_bridges.ray_session import cluster_cores, connect
+from jaxrl_bridges.remote.ray_session import cluster_cores, connect
 
 MAX_SUBMITTED = 1000  # tasks at once, which bounds the memory of a large sweep
 TABULAR_TASKS = 4  # for each core; a deep run is a task by itself

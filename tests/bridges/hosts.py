@@ -14,7 +14,7 @@ import pytest
 
 import jaxrl_assist as ja
 from jaxrl_bridges import Pool
-from jaxrl_bridges.http_protocol import TOKEN, TOKEN_FILE
+from jaxrl_bridges.remote.http_protocol import TOKEN, TOKEN_FILE
 from tests.faulty import COUNTER
 
 ENV = f"gymnasium/{COUNTER}"

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from jaxrl_assist.cli import main
 from jaxrl_bridges import Pool, SimulatorError
-from jaxrl_bridges.hosting import Menu, Refusal
-from jaxrl_bridges.http_protocol import BYTES, JSON, TOKEN, TOKEN_FILE
+from jaxrl_bridges.remote.hosting import Menu, Refusal
+from jaxrl_bridges.remote.http_protocol import BYTES, JSON, TOKEN, TOKEN_FILE
 from tests.bridges.hosts import ENV, Relay, Server, check_training, check_trajectories
 from tests.faulty import COUNTER, wait_until
 

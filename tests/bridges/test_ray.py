@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 import jaxrl_assist as ja
-from jaxrl_bridges import Pool, ray_session
+from jaxrl_bridges import Pool
+from jaxrl_bridges.remote import ray_session
 from tests.bridges.hosts import check_training, check_trajectories
 from tests.faulty import COUNTER, Counter, wait_until
 

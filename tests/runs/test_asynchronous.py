@@ -16,7 +16,7 @@ from jaxrl_assist.cli import main
 from jaxrl_assist.runs import folder, halves
 from jaxrl_assist.runs.metrics import read_metrics
 from jaxrl_assist.runs.program import stack
-from jaxrl_bridges.http_protocol import TOKEN, TOKEN_FILE
+from jaxrl_bridges.remote.http_protocol import TOKEN, TOKEN_FILE
 from jaxrl_bridges.table import TERMINATED, VALID
 from tests.bridges.hosts import ENV, Relay, Server
 from tests.faulty import Counter

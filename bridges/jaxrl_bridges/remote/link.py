@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
+from jaxrl_bridges.remote.wire import NearEnd
 from jaxrl_bridges.simulators import ATTACH
-from jaxrl_bridges.wire import NearEnd
 from jaxrl_bridges.worker import SimulatorError, Worker
 
 PARTING_SECONDS = 5.0  # that links get, all together, to release what they hold

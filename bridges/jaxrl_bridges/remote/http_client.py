@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from jaxrl_bridges.http_protocol import BYTES, HOLD_SECONDS, JSON, ROOT, WORKING, read_token
 from jaxrl_bridges.recipe import Source
-from jaxrl_bridges.remote import RemoteTransport
-from jaxrl_bridges.wire import MAX_TABLE_BYTES
+from jaxrl_bridges.remote.http_protocol import BYTES, HOLD_SECONDS, JSON, ROOT, WORKING, read_token
+from jaxrl_bridges.remote.link import RemoteTransport
+from jaxrl_bridges.remote.wire import MAX_TABLE_BYTES
 from jaxrl_bridges.worker import SimulatorError
 
 log = logging.getLogger(__name__)

@@ -7,12 +7,12 @@ import traceback
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl_bridges.ray_session import cluster_cores, connect
 from jaxrl_bridges.recipe import Recipe
-from jaxrl_bridges.remote import RemoteTransport
+from jaxrl_bridges.remote.link import RemoteTransport
+from jaxrl_bridges.remote.ray_session import cluster_cores, connect
+from jaxrl_bridges.remote.wire import FarEnd
 from jaxrl_bridges.simulators import Simulators
 from jaxrl_bridges.table import nameless_file
-from jaxrl_bridges.wire import FarEnd
 from jaxrl_bridges.worker import SimulatorError
 
 WAIT_SECONDS = 0.5  # between two looks at whether the pool still wants an answer

@@ -9,8 +9,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from jaxrl_bridges.recipe import Recipe
+from jaxrl_bridges.remote.wire import FarEnd, Order
 from jaxrl_bridges.table import nameless_file
-from jaxrl_bridges.wire import FarEnd, Order
 from jaxrl_bridges.worker import ProcessWorker, SimulatorError
 
 CLOSE_SECONDS = 0.5  # that a worker gets to close its simulators
