@@ -57,6 +57,9 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     some("--columns", COLOURS, "(all; the last on the native tasks only)")
     count("--real-steps", 1_000_000, "of a run in Assistive Gym, which has one seed")
     count("--native-steps", 10_000_000, "of each seed on a native task")
+    parser.add_argument(
+        "--native-envs", type=flags.count, help="of each seed; a GPU wants more (the preset's)"
+    )
     count("--seeds", 3, "of a run on a native task")
     count("--seed", 100, "the first training seed; the presets were tuned on others")
     count("--episodes", 100, "that score each seed")
@@ -104,6 +107,8 @@ def train(cell: Cell, args: argparse.Namespace) -> None:
         if not (folder / "run.json").exists():
             words += ["--seed", args.seed, "--seeds", seeds]
             words += ["--no-refresh-carries"] * (cell.column == STALE)
+            if cell.place == "native" and args.native_envs:
+                words += ["--num-envs", args.native_envs]
         hardware = f"{jax.devices()[0].device_kind}, {cores()} cores"
         record |= {"steps": None, "scores": None, "hardware": hardware}
         began = time.perf_counter()
