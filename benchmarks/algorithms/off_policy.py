@@ -23,7 +23,7 @@ REJAX = {
 
 class Settings(NamedTuple):
     algorithm: str
-    env: str = "Pendulum-v1"  # in both gymnax and Gymnasium
+    env: str = "Pendulum-v1"  # in gymnax, and for SBX and Stable-Baselines3 in Gymnasium too
     hidden: tuple[int, ...] = (256, 256)  # ReLU layers
     batch_size: int = 256
     buffer_size: int = 100_000
@@ -118,10 +118,12 @@ CASES = [
     _case("dqn", DQN, "rejax", "rejax same buffer", "stable-baselines3"),
     _case("dqn-1m", DQN._replace(buffer_size=1_000_000), "rejax", "jaxrl-assist small buffer"),
     _case("dqn-odd", Settings("dqn", "Acrobot-v1", (120, 84), 50), "rejax"),
+    _case("dqn-held-out", Settings("dqn", "MountainCar-v0", (48, 40), 24, 300_000), "rejax"),
     _case("ddpg", Settings("ddpg"), "sbx", "stable-baselines3"),
     _case("ddpg-odd", Settings("ddpg", **ODD), "sbx"),
     _case("td3", Settings("td3"), "rejax", "rejax same buffer", "sbx", "stable-baselines3"),
     _case("td3-odd", Settings("td3", **ODD), "rejax", "sbx"),
+    _case("td3-held-out", Settings("td3", "Reacher-misc", (320, 180), 150), "rejax"),
     _case("sac", Settings("sac"), "rejax", "rejax same buffer", "sbx", "stable-baselines3"),
     _case("sac-odd", Settings("sac", **ODD), "rejax", "sbx"),
     _case("gpu-dqn-1024-envs", Settings("dqn", "CartPole-v1", **MANY), "rejax"),

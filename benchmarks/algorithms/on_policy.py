@@ -145,12 +145,14 @@ def _case(name: str, settings: Settings, *names: str) -> Case:
 # Simulating is most of the work.
 SIMULATING = Settings("Acrobot-v1", 2048, 16, 4, 1, width=32)
 
+# Nothing is tuned on the held-out cases.
 CASES = [
     _case("ppo-a", A, "rejax", "sbx", "stable-baselines3"),
     _case("ppo-b", B, "rejax", "sbx", "stable-baselines3"),
     _case("ppo-16-seeds", B._replace(seeds=16), "rejax", "rejax on threads"),
     _case("ppo-odd", ODD, "rejax"),
     _case("ppo-wide", WIDE, "rejax"),
+    _case("ppo-held-out", Settings("CartPole-v1", 40, 90, 6, 5, width=144), "rejax"),
     Case(
         "ppo-sharded",
         partial(_sharded, SIMULATING),
