@@ -101,7 +101,8 @@ def returns(env: Any, task: str, args: argparse.Namespace) -> Rows:
                 "ratio": ours.mean() / theirs.mean(),
                 "return": ours.mean(),
                 "peer_return": theirs.mean(),
-                "standard_error": np.hypot(standard_error(ours), standard_error(theirs)),
+                "standard_error": standard_error(ours),
+                "peer_standard_error": standard_error(theirs),
             }
         )
     return rows

@@ -38,9 +38,9 @@ def player(env: NativeEnv) -> Callable[[int, int], Array]:
             if env.task is not TASKS["Feeding"]:
                 servo = jnp.clip(servo + 0.15 * fresh, -1, 1)
             actions = jnp.stack([0 * fresh, fresh, servo, 1e30 * held, 100 * servo + fresh])
-            state, result, view = env.play(state, actions[controller].T)
+            state, result, after = env.play(state, actions[controller].T)
             finite = jnp.isfinite(result.obs).all(1) & jnp.isfinite(result.reward)
-            return (state, view), jnp.stack([result.reward, finite, *intrusion(env, view)])
+            return (state, after), jnp.stack([result.reward, finite, *intrusion(env, view, after)])
 
         rows = (noise, jnp.repeat(noise[::HOLD], HOLD, 0))
         _, seen = jax.lax.scan(step, (state, world.look(env.model, state.world.start)), rows)
@@ -67,11 +67,12 @@ def scripted(env: NativeEnv, state: State, view: View) -> Array:
     return action / jnp.maximum(jnp.abs(action).max(0), 1)
 
 
-def intrusion(env: NativeEnv, view: View) -> tuple[Array, Array]:
+def intrusion(env: NativeEnv, before: View, view: View) -> tuple[Array, Array]:
     """The tool's deepest overlap with any of the person's capsules, and its least clearance.
 
     Both are in metres. The clearance is from a capsule's axis, which the tool would have to cross
-    to pass through. Unlike the physics, this tries every pair.
+    to pass through. Unlike the physics, this tries every pair. So that a crossing cannot hide
+    between two steps, the clearance also follows the tool's point on its way from `before`.
     """
     _, centre, half, radius = (x[: env.model.tool_parts, None] for x in env.model.boxes)
     body, tool = contacts.body(env.model, view.person, view.limb), view.arm[-1]
@@ -79,4 +80,7 @@ def intrusion(env: NativeEnv, view: View) -> tuple[Array, Array]:
     span = jnp.broadcast_to(g.unrotate(tool, body[:, 3:6] - body[:, :3]), start.shape)
     point = g.nearest_to_box(start, span, half)
     clearance = g.norm(point - jnp.clip(point, -half, half)) - radius
-    return (body[:, 6] - clearance).max((0, 1)), clearance.min((0, 1))
+    here, there = (shared.tool_point(env.model, each) for each in (before, view))
+    way = here + np.linspace(0, 1, world.SUBSTEPS + 1)[1:-1, None, None, None] * (there - here)
+    passing = g.norm(way - g.nearest_on_segment(body[:, :3], body[:, 3:6] - body[:, :3], way))
+    return (body[:, 6] - clearance).max((0, 1)), jnp.concatenate([clearance, passing]).min((0, 1))

@@ -1,9 +1,10 @@
 """Assistive Gym's feeding, bed bathing and itch scratching, in JAX."""
 
 import functools
-import math
 import os
 from pathlib import Path
+
+import numpy as np
 
 from jaxrl_assist.adapters import check_name
 from jaxrl_assist.native import tables
@@ -14,6 +15,9 @@ from jaxrl_assist.native.world import Physics
 __all__ = ["NativeEnv", "Physics", "make", "names"]
 
 MAX_STARTS = 2**20
+MIN_MASS, MAX_PARAMETER = 0.01, 1000
+_WHOLE = int | np.integer
+_NUMBER = _WHOLE | float | np.floating
 _ROBOTS = tables.FOLDER / "robots"
 
 
@@ -45,16 +49,14 @@ def make(
         options = ", ".join(("robot", "randomise", "starts", "seed", *Physics._fields))
         raise ValueError(f"{name} has no option {unknown[0]!r}: it takes {options}")
     for option, value in physics.items():
-        if (
-            not (isinstance(value, int | float) and 0 <= value < math.inf)
-            or physics.get("mass") == 0
-        ):
-            raise ValueError(f"{option} must be a finite number, 0 or more (mass: above 0)")
-    if not (isinstance(randomise, int | float) and 0 <= randomise < 1):
+        least = MIN_MASS if option == "mass" else 0
+        if not (isinstance(value, _NUMBER) and least <= value <= MAX_PARAMETER):
+            raise ValueError(f"{option} must be from {least} to {MAX_PARAMETER}, got {value!r}")
+    if not (isinstance(randomise, _NUMBER) and 0 <= randomise < 1):
         raise ValueError(f"randomise must be at least 0 and below 1, got {randomise!r}")
-    if not (isinstance(starts, int) and 1 <= starts <= MAX_STARTS):
+    if not (isinstance(starts, _WHOLE) and 1 <= starts <= MAX_STARTS):
         raise ValueError(f"starts must be a whole number from 1 to {MAX_STARTS}, got {starts!r}")
-    if not (isinstance(seed, int) and 0 <= seed < 2**32):
+    if not (isinstance(seed, _WHOLE) and 0 <= seed < 2**32):
         raise ValueError(f"seed must be a whole number from 0 to 2^32 - 1, got {seed!r}")
     task = next(task for task in TASKS if name.startswith(task))
     file = Path(robot) if robot else _ROBOTS / f"{name.removeprefix(task)}.toml"

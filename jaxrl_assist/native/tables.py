@@ -17,6 +17,10 @@ from scipy.spatial.transform import Rotation
 
 FOLDER = Path(__file__).with_name("tables")
 MAX_JOINTS = 16
+MAX_SHAPES = 32  # of one kind, on a robot
+MAX_BYTES = 2**20
+
+_MASSLESS = {"damping": 0, "mass": 0, "centre": [0] * 3, "inertia": [0] * 6}
 
 Table = dict[str, Any]
 Tree = TypeVar("Tree")
@@ -93,8 +97,7 @@ def load(task: str, robot_file: Path) -> Model:
     try:
         robot = _read(robot_file)
         joints, placement, tool = robot["joints"], robot["tasks"][task], scene["tool"]
-        if not 6 <= len(joints) <= MAX_JOINTS:
-            raise ValueError(f"an arm has 6 to {MAX_JOINTS} joints, not {len(joints)}")
+        _check(robot, placement)
         grip = frame(placement["grip"])
         rows = [[len(joints), *box] for box in tool["boxes"]]
         rows += [[i, *box] for i, joint in enumerate(joints) for box in joint["boxes"]]
@@ -142,12 +145,56 @@ def along(capsule: np.ndarray) -> np.ndarray:
 
 
 def inertia_matrix(link: Table) -> np.ndarray:
-    xx, yy, zz, xy, xz, yz = link.get("inertia", [0] * 6)
+    xx, yy, zz, xy, xz, yz = (_MASSLESS | link)["inertia"]
     return np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])
 
 
 def _read(path: Path) -> Table:
-    return tomllib.loads(path.read_text())
+    with path.open("rb") as file:
+        text = file.read(MAX_BYTES + 1)
+    if len(text) > MAX_BYTES:
+        raise ValueError(f"a table has at most {MAX_BYTES} bytes")
+    return tomllib.loads(text.decode())
+
+
+def _check(robot: Table, placement: Table) -> None:
+    """Refuse a robot that would fail later, or move wrongly with no error."""
+
+    def numbers(table: Table, name: str, size: int) -> np.ndarray:
+        values = np.asarray(table[name], float)
+        if values.shape != ((size,) if size > 1 else ()) or not np.isfinite(values).all():
+            raise ValueError(f"{name} takes {size} finite number{'s' * (size > 1)}: {table[name]}")
+        return values
+
+    joints = robot["joints"]
+    if not 6 <= len(joints) <= MAX_JOINTS:
+        raise ValueError(f"an arm has 6 to {MAX_JOINTS} joints, not {len(joints)}")
+    if robot["first_solid_link"] not in range(len(joints) + 1):
+        raise ValueError(f"first_solid_link is a whole number from 0 to {len(joints)}")
+    numbers(robot, "hand", 6)
+    numbers(robot, "limit_push", 1)
+    sizes = {"shoulder": 6, "grip": 6, "hand_angles": 3, "base": 3, "rest": len(joints)}
+    for name, size in sizes.items():
+        numbers(placement, name, size)
+    numbers({"fixed_yaw": 0} | placement, "fixed_yaw", 1)
+    for joint in (_MASSLESS | joint for joint in joints):
+        for name, size in {"origin": 6, "centre": 3, "inertia": 6}.items():
+            numbers(joint, name, size)
+        if abs(np.linalg.norm(numbers(joint, "axis", 3)) - 1) > 1e-3:
+            raise ValueError(f"an axis has length 1: {joint['axis']}")
+        if np.diff(numbers(joint, "limits", 2)) <= 0:
+            raise ValueError(f"limits are the lower, then the upper: {joint['limits']}")
+        moments = np.linalg.eigvalsh(inertia_matrix(joint))
+        if np.min([numbers(joint, "mass", 1), numbers(joint, "damping", 1), *moments]) < -1e-6:
+            raise ValueError("mass, damping and inertia cannot be negative")
+    boxes = [box for joint in joints for box in joint["boxes"]]
+    shapes = {"boxes": boxes, "stand": robot["stand"], "trunk": robot.get("trunk", [])}
+    for name, rows in shapes.items():
+        if len(rows) > MAX_SHAPES:
+            raise ValueError(f"{name} has at most {MAX_SHAPES} rows in all, not {len(rows)}")
+        for row in rows:
+            if numbers({name: row}, name, 7)[6 if name == "trunk" else 3 :].min() < 0:
+                raise ValueError(f"a size in {name} is negative: {row}")
 
 
 def _boxes(rows: np.ndarray) -> Boxes:
@@ -174,18 +221,18 @@ def _chain(joints: list[Table]) -> Chain:
         terms = place[:, :3] @ np.array([along, np.eye(3) - along, np.cross(np.eye(3), axis)])
         return np.concatenate([terms, np.outer([1, 0, 0], place[:, 3])[..., None]], -1)
 
-    def field(name: str, default: Any) -> Any:
-        return column([joint.get(name, default) for joint in joints])
+    def field(name: str) -> Any:
+        return column([(_MASSLESS | joint)[name] for joint in joints])
 
     lower, upper = column(np.transpose([joint["limits"] for joint in joints]))
     return Chain(
         column(np.stack([hinge(joint) for joint in joints], 1)),
-        field("axis", None),
+        field("axis"),
         lower,
         upper,
-        field("damping", 0),
-        field("mass", 0),
-        field("centre", [0, 0, 0]),
+        field("damping"),
+        field("mass"),
+        field("centre"),
         column([inertia_matrix(joint) for joint in joints]),
     )
 

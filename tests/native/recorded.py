@@ -12,6 +12,15 @@ from jaxrl_assist.native.world import Start
 ANGLES = {"Feeding": slice(10, 17), "BedBathing": slice(7, 14), "ScratchItch": slice(13, 20)}
 
 
+def frames(hinge, root, angles):
+    """A chain's links (n, 4, 4), in NumPy."""
+    found = [np.vstack([root, [0, 0, 0, 1]])]
+    for (fixed, cos, sin), q in zip(hinge.swapaxes(0, 1), angles, strict=True):
+        local = fixed + cos * np.cos(q) + sin * np.sin(q)
+        found.append(found[-1] @ np.vstack([local, [0, 0, 0, 1]]))
+    return np.array(found[1:])
+
+
 def start(model, task, first, female):
     """The `Start` that shows as the observation `first`, and the itch if the task has one.
 
@@ -20,16 +29,12 @@ def start(model, task, first, female):
     person = jax.tree.map(lambda x: x[..., -int(female)].astype(float), model.person)
     x, y, z = model.placement["base"]
 
-    def frames(values):
-        found = [np.vstack([person.chest, [0, 0, 0, 1]])]
-        for (fixed, cos, sin), q in zip(person.limb.hinge.swapaxes(0, 1), values[3:], strict=True):
-            local = fixed + cos * np.cos(q) + sin * np.sin(q)
-            found.append(found[-1] @ np.vstack([local, [0, 0, 0, 1]]))
+    def seen_from_base(values):
         base = np.vstack([frame([*values[:2], z, 0, 0, values[2]]), [0, 0, 0, 1]])
-        return np.linalg.inv(base) @ found[1:]
+        return np.linalg.inv(base) @ frames(person.limb.hinge, person.chest, values[3:])
 
     def errors(values):
-        limb = frames(values)
+        limb = seen_from_base(values)
         if task == "Feeding":
             turn = Rotation.from_matrix(limb[-1, :3, :3]) * Rotation.from_quat(first[20:24]).inv()
             seen = np.r_[limb[-1, :3, 3] - first[17:20], turn.as_rotvec()]
@@ -44,7 +49,7 @@ def start(model, task, first, female):
     middle = (model.arm.lower + model.arm.upper)[:, 0] / 2
     arm = (first[ANGLES[task]] - middle + np.pi) % (2 * np.pi) - np.pi + middle
     base = frame([*values[:2], z, 0, 0, values[2]])
-    places = (np.linalg.inv(frames(values)[-2:]) @ [*first[10:13], 1])[:, :3]
+    places = (np.linalg.inv(seen_from_base(values)[-2:]) @ [*first[10:13], 1])[:, :3]
     on_forearm = np.hypot(*places[1, :2]) < np.hypot(*places[0, :2])
     found = Start(base, np.r_[arm, values[3:]], female, 1.0, 1.0, 0 * person.angles)
     return found, (on_forearm, places[int(on_forearm)])

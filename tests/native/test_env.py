@@ -4,15 +4,45 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 import jaxrl_assist as ja
 from jaxrl_algorithms import parallel
 from jaxrl_assist import native
 from jaxrl_assist.native import tables
 from jaxrl_assist.native.world import Start
+from tests.native import recorded
 from tests.native.episodes import BATCH, CASES, drawn_start, recording, simulator
 
 JACO = (tables.FOLDER / "robots/Jaco.toml").read_text()
+
+# The arm's angles and the tool's pose in a first observation of Assistive Gym.
+HELD = {
+    "FeedingSawyer": (
+        [-0.271, -0.185, -0.788, 0.798, -0.639, -1.354, -1.78],
+        [0.976, -0.064, 0.144, 0.651, 0.163, 0.179, 0.719],
+    ),
+    "FeedingJaco": (
+        [0.934, 2.79, 1.968, 2.128, -4.33, 1.642, 2.746],
+        [0.269, 0.214, 0.76, 0.474, 0.475, 0.524, 0.525],
+    ),
+    "BedBathingBaxter": (
+        [0.659, -0.381, -0.021, 1.966, 1.25, -1.557, 0.019],
+        [0.482, 0.749, 0.058, 0.0, 0.0, 0.093, 0.996],
+    ),
+    "BedBathingJaco": (
+        [1.031, 1.44, 0.526, 0.671, -0.619, 1.279, 2.295],
+        [0.456, -0.191, 0.397, 0.001, -0.001, -0.129, 0.992],
+    ),
+    "ScratchItchBaxter": (
+        [1.027, 0.37, 0.048, 1.71, 1.832, -1.475, 0.505],
+        [0.439, 0.427, -0.124, -0.707, 0.018, -0.017, 0.707],
+    ),
+    "ScratchItchSawyer": (
+        [2.401, 0.938, 1.455, -1.077, 0.665, -0.969, 0.576],
+        [0.306, 0.507, -0.178, -0.699, -0.104, 0.103, 0.7],
+    ),
+}
 
 
 def first_step(env):
@@ -30,6 +60,16 @@ def test_every_robot_has_a_table_for_every_task():
     assert {n: ja.make(f"native/{n}").observation_space.shape[0] for n in native.names()} == wanted
 
 
+@pytest.mark.parametrize("name", HELD)
+def test_the_other_pairs_hold_the_tool_where_the_real_simulator_does(name):
+    model, (angles, pose) = ja.make(f"native/{name}").model, HELD[name]
+    links = recorded.frames(model.arm.hinge[..., 0], model.shoulder[..., 0], angles)
+    tool = links[-1] @ np.vstack([model.grip[..., 0], [0, 0, 0, 1]])
+    np.testing.assert_allclose(tool[:3] @ [*model.scene["tool"]["point"], 1], pose[:3], atol=0.003)
+    turn = Rotation.from_matrix(tool[:3, :3]) * Rotation.from_quat(pose[3:]).inv()
+    assert turn.magnitude() < 0.01
+
+
 def test_a_new_robot_is_a_new_table(tmp_path):
     head, _, *joints = JACO.split("[[joints]]")
     text = "[[joints]]".join([head, *joints]).replace("rest = [0.0, ", "rest = [")
@@ -41,7 +81,21 @@ def test_a_new_robot_is_a_new_table(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("[", "does not describe"), ("", "lacks 'joints'"), (JACO.replace("grip", "x"), "'grip'")],
+    [
+        ("[", "does not describe"),
+        ("", "lacks 'joints'"),
+        ("#" * (tables.MAX_BYTES + 1), "at most"),
+        (JACO.replace("grip", "x"), "'grip'"),
+        (JACO.replace("limit_push", "x"), "'limit_push'"),
+        (JACO.replace("rest = [0.0, ", "rest = ["), "rest takes 7"),
+        (JACO.replace("axis = [0.0, 0.0, 1.0]", "axis = [0.0, 0.0, 2.0]"), "length 1"),
+        (JACO.replace("[-6.28319, 6.28319]", "[-inf, inf]"), "limits takes 2 finite"),
+        (JACO.replace("[-6.28319, 6.28319]", "[1, -1]"), "the lower, then"),
+        (JACO.replace("mass = ", "mass = -"), "cannot be negative"),
+        (JACO.replace("0.0312]", "-0.0312]"), "size in boxes"),
+        (JACO.replace("first_solid_link = ", "first_solid_link = 1"), "first_solid_link"),
+    ],
+    ids=lambda text: text[:20],
 )
 def test_a_bad_table_is_refused(tmp_path, text, message):
     (file := tmp_path / "bad.toml").write_text(text)
@@ -55,6 +109,7 @@ def test_a_bad_table_is_refused(tmp_path, text, message):
         ("FeedingBaxtr", {}, "FeedingBaxter"),
         ("FeedingBaxter", {"fidelity": "fast"}, "no option 'fidelity'"),
         ("FeedingBaxter", {"mass": 0}, "mass"),
+        ("FeedingBaxter", {"damping": 1e30}, "damping"),
         ("FeedingBaxter", {"friction": "high"}, "friction"),
         ("FeedingBaxter", {"randomise": 1}, "randomise"),
         ("FeedingBaxter", {"starts": 10**9}, "starts"),
@@ -66,7 +121,7 @@ def test_bad_options_are_refused(name, options, message):
         ja.make(f"native/{name}", **options)
 
 
-@pytest.mark.parametrize(("task", "robot"), CASES[::2])
+@pytest.mark.parametrize(("task", "robot"), CASES)
 def test_recorded_starts_lie_among_ours(task, robot):
     ours, theirs = np.array(drawn_start(task, robot)[1]), recording(task, robot)["obs"][:, 0]
     distance = np.abs(np.median(theirs, 0) - np.median(ours, 0)) / (ours.std(0) + 0.02)
