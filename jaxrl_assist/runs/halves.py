@@ -15,7 +15,7 @@ from jaxrl_algorithms.env import Step
 from jaxrl_algorithms.keys import fast_key
 from jaxrl_algorithms.off_policy import OffPolicyAgent, OffPolicyState
 from jaxrl_algorithms.task import where_rows
-from jaxrl_assist.runs.program import Start, compile_with, start, watched
+from jaxrl_assist.runs.program import Start, compile_with, pick, start, watched
 
 LEARN_WIDTH, ACT_WIDTH = 32, 16  # the most environments in one call
 
@@ -97,6 +97,7 @@ def halves(agent: OffPolicyAgent) -> Halves:
         no_askers,
     )
     compile_with(begin.traced, compiled.learn, *no_steps)
+    pick.lower(begin.traced.out_info, 0).compile()  # or the first save would wait for it
     blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), ([shapes[i] for i in read], *own))
     compiled.act(*blank, *no_askers)
     size = agent.steps_per_iteration
