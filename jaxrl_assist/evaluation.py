@@ -15,6 +15,7 @@ from jaxrl_algorithms.env import Env
 from jaxrl_algorithms.policy import Policy
 from jaxrl_algorithms.task import where_rows
 from jaxrl_assist.environments import is_bridge
+from jaxrl_assist.export.stored import StoredPolicy
 from jaxrl_assist.stats import standard_error
 
 MAX_EPISODES = 1_000_000
@@ -67,14 +68,15 @@ def evaluate(policy: Any, env: Env, episodes: int = 100, seed: int = 0) -> Evalu
     """Play exactly `episodes` whole episodes with deterministic actions and a fresh carry.
 
     Each environment plays a fixed share, so short episodes are not favoured. On a bridge this
-    takes over the simulators of run 0. One agent's policies share one compilation. Returns are
+    takes over the simulators of run 0. Policies of one shape share one compilation. Returns are
     sums of `info["unshaped_reward"]` where the environment reports it.
     """
     if not 1 <= episodes <= MAX_EPISODES:
         raise ValueError(f"episodes must be from 1 to {MAX_EPISODES}, got {episodes}")
     bridge: Any = env if is_bridge(env) else None
     game, fresh = _Game(env, episodes), getattr(policy, "initial_carry", None)
-    player = (policy if isinstance(policy, Policy) else jax.tree_util.Partial(policy), fresh)
+    is_pytree = isinstance(policy, Policy | StoredPolicy)
+    player = (policy if is_pytree else jax.tree_util.Partial(policy), fresh)
     waited, steps = 0, 10 if bridge else 1000  # short calls let Ctrl-C through
     with bridge.own_errors() if bridge else contextlib.nullcontext():
         tally = _begin(game, player, np.uint32(seed % 2**32))

@@ -1,8 +1,9 @@
 """Saving and loading policies."""
 
+import json
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +14,16 @@ from jaxrl_assist.export.tracing import to_numpy
 from jaxrl_assist.files import PathLike, atomic, refuse_existing, write_archive
 from jaxrl_assist.runs.folder import POLICY, find_policies
 
+# The entries of a policy's header that say what it computes.
+COMPUTATION = ("observation", "initial_carry", "inputs", "operations", "outputs")
 
+
+@jax.tree_util.register_pytree_node_class
 class StoredPolicy:
-    """A policy read from a file and run with JAX. It needs none of the code of its network."""
+    """A policy read from a file and run with JAX. It needs none of the code of its network.
+
+    Its arrays are the leaves of a pytree, so policies of one shape share what is compiled.
+    """
 
     def __init__(self, numpy: NumpyPolicy) -> None:
         self.numpy, self.initial_carry = numpy, numpy.initial_carry
@@ -23,6 +31,13 @@ class StoredPolicy:
 
     def __call__(self, obs: Any, carry: Any = None) -> tuple[jax.Array, Any]:
         return self._act(obs, carry)
+
+    def tree_flatten(self) -> tuple[list[Any], str]:
+        return [self.numpy.arrays], json.dumps({key: self.numpy.graph[key] for key in COMPUTATION})
+
+    @classmethod
+    def tree_unflatten(cls, graph: str, children: list[Any]) -> Self:
+        return cls(NumpyPolicy(json.loads(graph), *children))
 
     def _trace(self, obs: Any, carry: Any) -> tuple[jax.Array, Any]:
         inputs, batch = self.numpy.inputs(jnp, obs, carry)

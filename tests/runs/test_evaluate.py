@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxrl_assist as ja
+from jaxrl_algorithms.policy import Behaviour
 from jaxrl_assist.stats import half_interval, standard_error
 from tests.faulty import Counter
 
@@ -70,3 +71,16 @@ def test_intervals_are_students_and_skip_missing_samples(samples):
     error = stats.sem(samples)
     assert standard_error([*samples, np.nan]) == pytest.approx(error)
     assert half_interval(samples) == pytest.approx(stats.t.ppf(0.975, len(samples) - 1) * error)
+
+
+def test_stored_policies_of_one_shape_share_a_compilation(tmp_path):
+    env, traces = ja.Batched(Lottery(), 4, time_limit=1), []
+    behaviour = Behaviour(lambda gain, obs, carry: (obs + gain, carry), *[env.action_space] * 2)
+    env.task.step = lambda *args: traces.append(1) or Lottery.step(env.task, *args)
+
+    def score(gain):
+        folder = ja.export_policy(ja.Policy(behaviour, gain, None), tmp_path / str(gain))
+        return ja.evaluate(ja.load_policy(folder), env, 4).mean_return, len(traces)
+
+    (first, traced), (second, traced_in_all) = score(-0.5), score(0.5)
+    assert (first, second, traced_in_all) == (25, 75, traced)
