@@ -35,6 +35,12 @@ def assignment(text: str) -> tuple[str, Any]:
         return name, value
 
 
+def add_assignments(parser: Any, flag: str, text: str) -> None:
+    """A flag that gathers a list of (name, value)."""
+    how = {"type": assignment, "action": "append", "default": [], "metavar": "NAME=VALUE"}
+    parser.add_argument(flag, help=f"{text}; may be repeated", **how)
+
+
 def add_config_flags(parser: argparse.ArgumentParser, config_class: Any) -> None:
     """A flag for each field of a config. Those not given are left out of the arguments."""
     group = parser.add_argument_group("config (the environment's preset overrides these defaults)")
@@ -69,14 +75,7 @@ def add_env_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--fidelity", choices=("reference", "fast"), help="of Assistive Gym or OpenSim"
     )
-    group.add_argument(
-        "--env-option",
-        type=assignment,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="any other option of `make`; may be repeated",
-    )
+    add_assignments(group, "--env-option", "any other option of `make`")
 
 
 def env_flags(args: argparse.Namespace) -> dict[str, Any]:

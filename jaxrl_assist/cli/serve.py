@@ -24,14 +24,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     add("--host", default="127.0.0.1", help="any other than loopback needs a token (127.0.0.1)")
     add("--port", type=int, default=8765, help="0 takes a free one (8765)")
     add("--token-file", type=Path, metavar="FILE", help="holds the token (JAXRL_ASSIST_TOKEN)")
-    add(
-        "--env-option",
-        type=flags.assignment,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="an option of every simulator, such as a path; may be repeated",
-    )
+    flags.add_assignments(parser, "--env-option", "an option of every simulator, such as a path")
     add(
         "--allow-option",
         action="append",

@@ -34,14 +34,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     add("--out", type=Path, metavar="DIR", help="a new folder (one under runs/)")
     add("--resume", action="store_true", help="do what this same sweep left unfinished in --out")
     add("--ray", nargs="?", const=True, metavar="ADDRESS", help="run as Ray tasks (on a local Ray)")
-    add(
-        "--ray-option",
-        type=flags.assignment,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="Ray's own for each task, such as num_cpus=4; may be repeated",
-    )
+    flags.add_assignments(parser, "--ray-option", "Ray's own for each task, such as num_cpus=4")
     flags.add_env_flags(parser)
     if name := next((word for word in argv if word in names), None):
         flags.add_config_flags(parser, _config_class(name))
