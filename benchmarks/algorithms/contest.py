@@ -38,7 +38,10 @@ def enter_ours(agent: Any, seeds: int = 1) -> Contestant:
 
     from jaxrl_assist.runs.training import train
 
+    began = time.perf_counter()
     first = train(agent, 1, seeds=seeds, progress=False)
+    # For several devices `train` compiles in its first iteration, and does not count that.
+    compiling = first.compile_seconds if jax.device_count() == 1 else time.perf_counter() - began
     rate = first.steps_per_second
 
     def turn(seconds: float) -> float:
@@ -52,9 +55,7 @@ def enter_ours(agent: Any, seeds: int = 1) -> Contestant:
     rounds = "bf16" in str(jax.make_jaxpr(agent.step)(first.states[0]))
     for _ in range(2):  # the first run was too short to tell its rate
         turn(0.1)
-    return Contestant(
-        turn, first.compile_seconds, jax_device(), "bfloat16" if rounds else "float32"
-    )
+    return Contestant(turn, compiling, jax_device(), "bfloat16" if rounds else "float32")
 
 
 def enter_rejax(algorithm: Any, seeds: int = 1, threads: bool = False) -> Contestant:
