@@ -6,7 +6,9 @@ from typing import Any
 
 
 def add_policy_flags(parser: argparse.ArgumentParser, default: str) -> None:
-    parser.add_argument("run", type=Path, metavar="DIR", help="a run, or an exported policy")
+    parser.add_argument(
+        "run", type=Path, metavar="DIR", help="a run, an export, or pretrained/TASK"
+    )
     parser.add_argument("--run-seed", type=int, metavar="S", help=f"a training seed ({default})")
 
 
