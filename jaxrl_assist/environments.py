@@ -70,6 +70,16 @@ def origin(env: Any) -> tuple[str | None, dict[str, Any]]:
     return next(known, (None, {"num_envs": env.num_envs}))
 
 
+def check_discount(env: Any, gamma: float) -> None:
+    """Refuse a learner whose discount is not the one that `env` shapes its rewards with."""
+    name, options = origin(env)
+    if opensim.needs_discount(name, options) and abs(options["gamma"] - gamma) > 1e-6:
+        raise ValueError(
+            f"the gait has gamma={options['gamma']} and the learner {gamma:.6g}: "
+            "unless they are equal, shaping changes the best policy"
+        )
+
+
 def names_a_bridge(name: str) -> bool:
     return name.partition("/")[0] in BRIDGED_FAMILIES
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -10,14 +9,13 @@ from typing import Any
 
 from jaxrl_algorithms.agent import Agent, State
 from jaxrl_algorithms.policy import Policy
-from jaxrl_assist.environments import is_bridge, origin
+from jaxrl_assist.environments import check_discount, is_bridge, origin
 from jaxrl_assist.files import PathLike
 from jaxrl_assist.runs import folder
 from jaxrl_assist.runs.asynchronous import AsynchronousLoop
 from jaxrl_assist.runs.loop import LockStepLoop
 from jaxrl_assist.runs.metrics import Row
 from jaxrl_assist.runs.seed import Callback, Seed
-from jaxrl_bridges import opensim
 
 MAX_SEEDS = 10_000
 
@@ -85,7 +83,7 @@ def train(
         raise ValueError(f"{seeds} seeds need simulators of their own: give `make` runs={seeds}")
     if max_lag is not None and not asynchronous:
         raise ValueError("max_lag is for asynchronous collection: lock step has no lag")
-    _check_discount(agent)
+    check_discount(agent.env, agent.config.gamma)
     if resume and out is None:
         raise ValueError("resuming needs `out`, the folder of the run")
     if out is not None:
@@ -127,17 +125,6 @@ def train(
         {n: loop.final[n] for n in numbers if n in loop.final},
         {member.seed: member.rows for member in members},
     )
-
-
-def _check_discount(agent: Agent) -> None:
-    name, options = origin(agent.env)
-    if opensim.needs_discount(name, options) and not math.isclose(
-        options["gamma"], agent.config.gamma, abs_tol=1e-6
-    ):
-        raise ValueError(
-            f"the gait has gamma={options['gamma']} and the learner {agent.config.gamma}: "
-            "unless they are equal, shaping changes the best policy"
-        )
 
 
 def _checkpoints(run: PathLike, agent: Agent) -> list[Path]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxrl_algorithms import parallel
 from jaxrl_algorithms.agent import Agent
-from jaxrl_assist.environments import is_bridge, names_a_bridge, opened
+from jaxrl_assist.environments import check_discount, is_bridge, names_a_bridge, opened
 from jaxrl_assist.evaluation import MAX_EPISODES, evaluate
 from jaxrl_assist.runs.program import Program, check_memory, next_chunk, pick, program, state_bytes
 from jaxrl_assist.sweeps import blocks
@@ -64,6 +64,8 @@ def run_all(
     """Score `runs`, and `record` each block as it ends."""
     # All are built first, so that a bad combination is refused before any training.
     groups = [(factory(env, shaped), ids, floats) for shaped, ids, floats in by_shape(config, runs)]
+    for gamma in np.unique(runs.get("gamma", config.gamma)):
+        check_discount(env, gamma)
     for agent, indices, configs in groups:
         _run_group(agent, indices, (runs["seed"][indices], configs), budget, memory, record)
 

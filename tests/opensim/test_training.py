@@ -45,6 +45,12 @@ def test_the_gaits_discount_is_the_learners(make, tmp_path, capsys, monkeypatch)
     assert "the gait took 0.9" in capsys.readouterr().err
 
 
+def test_a_sweep_cannot_part_the_learners_discount_from_the_gaits(make):
+    options = SHAPED | {"num_envs": 1, "workers": 0}
+    with pytest.raises(ValueError, match=r"the gait has gamma=0\.99 and the learner 0\.9:"):
+        ja.sweep("ddpg", NAME, {"gamma": [0.99, 0.9]}, seeds=1, env_options=options)
+
+
 def test_checkpoints_of_a_shaped_run_score_as_one_on_the_challenges_reward(make, tmp_path, capsys):
     config = DDPGConfig(
         hidden=(8,), buffer_size=64, batch_size=4, learning_starts=1, rollout_steps=2
