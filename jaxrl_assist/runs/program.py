@@ -94,9 +94,13 @@ def program(agent: Agent, block: int, overlap: bool = False) -> Program:
 
 def compile_with(init: Any, function: Any, *args: Any) -> None:
     """Compile a traced `init`, and beside it a jitted `function` of its states and `args`."""
-    if jax.local_device_count() == 1:  # or else the shardings are not yet known
+    if jax.local_device_count() == 1:
         lowerings = [lambda: function.lower(init.out_info, *args), init.lower]
         parallel.run_blocks(lambda lower: lower().compile(), lowerings)
+    else:  # only the compiled `init` knows how the states are sharded
+        states = init.lower().compile().out_info
+        spread = any(x.sharding.num_devices > 1 for x in jax.tree.leaves(states))
+        function.lower(states if spread else init.out_info, *args).compile()
 
 
 def watched(agent: Agent, state: State, metrics: Metrics) -> list[Array]:
