@@ -78,7 +78,7 @@ def intrusion(env: NativeEnv, before: View, view: View) -> tuple[Array, Array]:
     body, tool = contacts.body(env.model, view.person, view.limb), view.arm[-1]
     start = g.to_local(tool, body[:, :3]) - centre
     span = jnp.broadcast_to(g.unrotate(tool, body[:, 3:6] - body[:, :3]), start.shape)
-    point = g.nearest_to_box(start, span, half)
+    point = g.nearest_to_box(start, span, jnp.asarray(half))
     clearance = g.norm(point - jnp.clip(point, -half, half)) - radius
     here, there = (shared.tool_point(env.model, each) for each in (before, view))
     way = here + np.linspace(0, 1, world.SUBSTEPS + 1)[1:-1, None, None, None] * (there - here)

@@ -87,7 +87,7 @@ def pair_up(model: Model, person: Person, base: Array, arm: Array, limb: Array) 
     others = jnp.concatenate([jnp.where(first | second, jnp.inf, distance[:tool]), distance[tool:]])
     chosen = stored(jnp.concatenate([first, second, g.least(others)]).astype(jnp.float32))
     still = contract(chosen[:, moving:, None], capsules[moving:], 1)
-    kinds = (~is_prop & (contract(chosen, kind, 1) > 0) for kind in (is_person, is_furniture))
+    kinds = ((contract(chosen, kind, 1) > 0) & ~is_prop for kind in (is_person, is_furniture))
     return Pairs(chosen[:, :moving], still, *kinds)
 
 

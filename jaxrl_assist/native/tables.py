@@ -20,10 +20,11 @@ MAX_JOINTS = 16
 MAX_SHAPES = 32  # of one kind, on a robot
 MAX_BYTES = 2**20
 
-_MASSLESS = {"damping": 0, "mass": 0, "centre": [0] * 3, "inertia": [0] * 6}
 
 Table = dict[str, Any]
 Tree = TypeVar("Tree")
+
+_MASSLESS: Table = {"damping": 0, "mass": 0, "centre": [0] * 3, "inertia": [0] * 6}
 
 
 class Chain(NamedTuple):

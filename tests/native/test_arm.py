@@ -71,19 +71,20 @@ def test_five_seconds_of_free_motion_follow_pybullet(task, robot, tmp_path):
         state = state._replace(progress=state.progress._replace(counted=~state.progress.counted))
     far = state.world.start._replace(base=state.world.start.base.at[2, 3].add(5))
     angles = np.array(state.world.angles)
-    angles[5, ::4] = model.arm.upper[5, 0] - 0.05  # some episodes run into a limit
+    angles[5, ::3] = model.arm.upper[5, 0] - 0.05  # some episodes run into a limit
     state = state._replace(world=state.world._replace(start=far, angles=jax.device_put(angles)))
     actions = np.random.default_rng(0).uniform(-1, 1, (50, BATCH, 7)).astype(np.float32)
     actions[:, ::2] = np.repeat(actions[::5, ::2], 5, 0)  # half change every step, half rarely
-    actions[:20, ::4, 5] = 1
+    actions[:20, ::3, 5] = 1
     ours, free = [], np.ones(BATCH, bool)
     for action in actions:
         state, _, view = step(state, action)
         free &= ~np.any(view.touching[: len(view.touching) - len(model.props)], 0)  # its own trunk
         ours.append(state.world.angles[:7].T)
     (file := tmp_path / "arm.urdf").write_text(urdf(model))
-    chosen = np.flatnonzero(free)[:8]
-    assert len(chosen) == 8 and (chosen % 4 == 0).any()
+    limited = np.arange(BATCH) % 3 == 0
+    chosen = [*np.flatnonzero(free & limited)[:2], *np.flatnonzero(free & ~limited)[:6]]
+    assert len(chosen) == 8
     for i in chosen:
         theirs = in_pybullet(model, env.task.rules.gain, file, angles[:7, i], actions[:, i])
         assert np.ptp(theirs, axis=0).max() > 0.1
