@@ -27,4 +27,6 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     policy, out = load(path), flags.output_file(args, path.with_name("episode.gif"))
     name, options = trained.environment_for(policy.graph, args.env)
     options.pop("info_keys", None)  # the pool's, and a film is made without one
+    if name.startswith("native/"):  # any other film is made without JAX
+        flags.use_compilation_cache()
     return render(policy, name, out, seed=args.seed, seconds=args.seconds, **options)
