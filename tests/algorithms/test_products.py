@@ -8,6 +8,7 @@ import pytest
 import jaxrl_assist as ja
 from jaxrl_algorithms import parallel, products
 from jaxrl_algorithms.products import Products, product
+from tests.probes import Match
 
 # (batch, inputs, outputs): between them, every arrangement of a product and of its gradients.
 SIZES = [
@@ -85,10 +86,10 @@ def test_auto_rounds_only_large_products_on_a_cpu_that_has_bfloat16(
 def test_ppo_in_bfloat16_starts_from_a_ratio_of_one_and_has_a_float32_policy():
     # So narrow a Gaussian would show any difference in rounding between acting and learning.
     fields = {"rollout_steps": 16, "epochs": 1, "minibatches": 1, "initial_log_std": -9.0}
-    env = ja.make("gymnax/Pendulum-v1", 8)
+    env = ja.Batched(Match(discrete=False), 8, time_limit=10)
     agent = ja.ppo(env, ja.PPOConfig(precision="bfloat16", **fields))
     step = parallel.jit(lambda key: agent.step(agent.init(key)), once=True).trace(jax.random.key(0))
     state, metrics = step.lower().compile()(jax.random.key(0))
     assert "bf16" in str(step.jaxpr)
     assert metrics["approx_kl"] < 1e-4
-    assert "bf16" not in str(jax.make_jaxpr(agent.policy(state))(np.zeros(3, np.float32)))
+    assert "bf16" not in str(jax.make_jaxpr(agent.policy(state))(state.collector.obs))
