@@ -1,4 +1,5 @@
 import os
+import signal
 
 import jax
 import pytest
@@ -8,6 +9,9 @@ from hypothesis import settings
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 if jax.default_backend() != "cpu":
     jax.config.update("jax_default_matmul_precision", "highest")
+
+# A job that a shell starts in the background ignores Ctrl-C, and so would the processes under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
