@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrl_algorithms import parallel
 from jaxrl_algorithms.tabular import LEARNERS, PLANNERS, FiniteMDP, TabularConfig
 from jaxrl_assist.drinking import presets, rules
 from jaxrl_assist.drinking.deep import train_dqn
@@ -57,7 +58,7 @@ def run_solver(
     config: Any
     if solver == "dqn":
         # Networks this small are bound by dispatch, which a CPU shares among runs under `vmap`.
-        on_one_cpu = blocks.on_one_cpu()
+        on_one_cpu = parallel.on_one_cpu()
         compiled = blocks.over_runs(_seeded, train_dqn, lockstep=on_one_cpu)
         config, most = presets.dqn_preset(model, settings), 32 if on_one_cpu else 1024
     else:

@@ -14,14 +14,9 @@ MAX_SEEDS = 1_000_000
 BLOCKS_PER_CORE = 8  # so that runs of unequal length even out, and Ctrl-C is prompt
 
 
-def on_one_cpu() -> bool:
-    """Whether threads spread the blocks, as opposed to one block spanning the devices."""
-    return parallel.block_size(2) == 1
-
-
 def plan(runs: int, most: int, per_core: int = BLOCKS_PER_CORE) -> int:
     """A block size of at most `most` that shares `runs` evenly among the cores or devices."""
-    if on_one_cpu():
+    if parallel.on_one_cpu():
         cores = parallel.cores()
         return math.ceil(runs / (cores * max(per_core, math.ceil(runs / (cores * most)))))
     size, devices = math.ceil(runs / math.ceil(runs / most)), jax.local_device_count()

@@ -79,7 +79,7 @@ def run_all(
         # Runs that may stop early would wait for each other in a batch.
         batch = blocks.plan(len(indices), min(most, 2 * BATCH), per_core=1)
         together = (
-            blocks.on_one_cpu() and faster_together(tables, batch) and not configs.threshold.any()
+            parallel.on_one_cpu() and faster_together(tables, batch) and not configs.threshold.any()
         )
         size = batch if together else blocks.plan(len(indices), most)
         compiled = blocks.over_runs(_run, LEARNERS[name], lockstep=together)
