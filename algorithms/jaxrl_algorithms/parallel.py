@@ -61,8 +61,13 @@ def _offered(name: str, value: Any) -> bool:
     """Whether this is a CPU whose compiler has the option: they come and go between versions."""
     if jax.default_backend() != "cpu":
         return False
+
+    def probe() -> tuple[()]:
+        return ()
+
+    probe.__name__ = name  # so that a log of compilations tells the probes apart
     try:
-        jax.jit(lambda: (), compiler_options={name: value}).lower().compile()
+        jax.jit(probe, compiler_options={name: value}).lower().compile()
     except jax.errors.JaxRuntimeError:
         return False
     return True
