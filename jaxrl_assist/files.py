@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old one or the new one, never a part of either."""
+"""Files: reads are bounded, and a crash in a write leaves the old file or the new one."""
 
 import contextlib
 import csv
@@ -13,6 +13,15 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def read_at_most(path: PathLike, limit: int) -> bytes:
+    """The bytes of `path`. Past `limit`, a ValueError to which the caller adds the file's name."""
+    with Path(path).open("rb") as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise ValueError(f"such a file may hold at most {limit >> 20} MB")
+    return data
 
 
 @contextlib.contextmanager
@@ -39,7 +48,7 @@ def refuse_existing(path: PathLike) -> Path:
     return path
 
 
-def json_text(value: Any, indent: int | None = None) -> str:
+def json_text(value: Any) -> str:
     """JSON in which arrays are lists and paths text. Of any other object only its type is kept."""
 
     def storable(item: Any) -> Any:
@@ -47,7 +56,7 @@ def json_text(value: Any, indent: int | None = None) -> str:
             return item.tolist()
         return os.fspath(item) if isinstance(item, os.PathLike) else f"<{type(item).__name__}>"
 
-    return json.dumps(value, indent=indent, default=storable)
+    return json.dumps(value, default=storable)
 
 
 def write_archive(path: PathLike, header: Any, arrays: Mapping[str, Any]) -> None:

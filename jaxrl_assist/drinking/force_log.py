@@ -6,12 +6,11 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl_assist.files import PathLike
+from jaxrl_assist.files import PathLike, read_at_most
 
 MAX_BYTES = 2**27
 TITLE_LINES = 200
@@ -53,13 +52,9 @@ def read_force_log(path: PathLike, decimal: str | None = None) -> ForceLog:
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f'decimal must be "." or ",", got {decimal!r}')
-    with Path(path).open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
     try:
-        if len(data) > MAX_BYTES:
-            raise ValueError(f"a log may hold {MAX_BYTES >> 20} MB: split it")
         # Only titles and notes can hold other characters than ASCII, and they are not read.
-        return _parse(data.decode("utf-8-sig", errors="replace"), decimal)
+        return _parse(read_at_most(path, MAX_BYTES).decode("utf-8-sig", errors="replace"), decimal)
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from None
 

@@ -5,14 +5,13 @@ import json
 import math
 from collections.abc import Callable
 from numbers import Real
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxrl_assist.drinking.rules import as_policy
-from jaxrl_assist.files import PathLike, atomic, refuse_existing
+from jaxrl_assist.files import PathLike, atomic, read_at_most, refuse_existing
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2**25
@@ -78,12 +77,8 @@ def _save(path: PathLike, kind: str, content: dict[str, Any], overwrite: bool) -
 
 def _load(path: PathLike, kind: str, names: list[str], build: Callable[..., Loaded]) -> Loaded:
     """`build(**content)`. A field that is missing, misspelt or repeated gets no silent default."""
-    with Path(path).open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
     try:
-        if len(data) > MAX_BYTES:
-            raise ValueError(f"it is over {MAX_BYTES >> 20} MB, too large for a {kind}")
-        content = json.loads(data, object_pairs_hook=_without_repeats)
+        content = json.loads(read_at_most(path, MAX_BYTES), object_pairs_hook=_without_repeats)
         if not isinstance(content, dict) or content.pop("kind", None) != kind:
             raise ValueError(f'it is not a {kind}: it lacks "kind": "{kind}"')
         if (version := content.pop("format_version", None)) != FORMAT_VERSION:

@@ -15,6 +15,8 @@ import numpy as np
 from jax import Array
 from scipy.spatial.transform import Rotation
 
+from jaxrl_assist.files import read_at_most
+
 FOLDER = Path(__file__).with_name("tables")
 MAX_JOINTS = 16
 MAX_SHAPES = 32  # of one kind, on a robot
@@ -151,11 +153,7 @@ def inertia_matrix(link: Table) -> np.ndarray:
 
 
 def _read(path: Path) -> Table:
-    with path.open("rb") as file:
-        text = file.read(MAX_BYTES + 1)
-    if len(text) > MAX_BYTES:
-        raise ValueError(f"a table has at most {MAX_BYTES} bytes")
-    return tomllib.loads(text.decode())
+    return tomllib.loads(read_at_most(path, MAX_BYTES).decode("utf-8-sig"))
 
 
 def _check(robot: Table, placement: Table) -> None:
@@ -166,6 +164,10 @@ def _check(robot: Table, placement: Table) -> None:
         if values.shape != ((size,) if size > 1 else ()) or not np.isfinite(values).all():
             raise ValueError(f"{name} takes {size} finite number{'s' * (size > 1)}: {table[name]}")
         return values
+
+    def only(table: Table, *names: str) -> None:  # a misspelt optional field would be ignored
+        if unknown := sorted(table.keys() - set(names)):
+            raise ValueError(f"{unknown[0]!r} is not one of {', '.join(names)}")
 
     joints = robot["joints"]
     if not 6 <= len(joints) <= MAX_JOINTS:
@@ -178,7 +180,10 @@ def _check(robot: Table, placement: Table) -> None:
     for name, size in sizes.items():
         numbers(placement, name, size)
     numbers({"fixed_yaw": 0} | placement, "fixed_yaw", 1)
+    only(robot, "hand", "first_solid_link", "stand", "trunk", "limit_push", "joints", "tasks")
+    only(placement, *sizes, "fixed_yaw")
     for joint in (_MASSLESS | joint for joint in joints):
+        only(joint, "origin", "axis", "limits", *_MASSLESS, "boxes")
         for name, size in {"origin": 6, "centre": 3, "inertia": 6}.items():
             numbers(joint, name, size)
         if abs(np.linalg.norm(numbers(joint, "axis", 3)) - 1) > 1e-3:
