@@ -13,7 +13,7 @@ from jaxrl_assist.export.numpy_policy import FORMAT, NumpyPolicy, load
 from jaxrl_assist.export.stored import StoredPolicy, load_policy, save_policy
 from jaxrl_assist.export.tracing import to_numpy
 from jaxrl_assist.files import PathLike
-from jaxrl_assist.runs.folder import check_destination, find_policies, seed_folder
+from jaxrl_assist.runs.folder import POLICY, check_destination, find_policies, seed_folder
 from jaxrl_assist.runs.training import train
 
 MAX_MEMBERS = 100
@@ -56,6 +56,7 @@ def train_checkpoints(
     """`train`, keeping each seed's policy at `count` even intervals. Return their files by seed.
 
     `options` are those of `train`. On a bridge, the episodes restart at each checkpoint.
+    A seed that reaches NaN repeats its last good policy.
     """
     if not 1 <= count <= min(MAX_MEMBERS, steps // agent.steps_per_iteration):
         raise ValueError(f"need 1 to {MAX_MEMBERS} checkpoints, an iteration or more apart")
@@ -68,10 +69,14 @@ def train_checkpoints(
         for seed in range(first, first + options.get("seeds", 1))
     }
     for index, stage in enumerate(stages):
-        if missing := [seed for seed in files if not files[seed][index].exists()]:
+        missing = [seed for seed in files if not files[seed][index].exists()]
+        for latest in (seed_folder(out, seed) / POLICY for seed in missing):
+            if latest.exists() and load(latest).graph["steps"] >= stage + agent.steps_per_iteration:
+                raise ValueError(f"cannot resume {out}: it passed step {stage} and kept no policy")
+        if missing or stage == steps:  # with nothing left to do, `train` still checks the settings
             train(agent, stage, out=out, resume=True, **options)
-            for seed in missing:
-                save_policy(files[seed][index], load_policy(out, seed))
+        for seed in missing:
+            save_policy(files[seed][index], load_policy(out, seed))
     return files
 
 

@@ -15,7 +15,7 @@ from jaxrl_assist.files import PathLike, atomic, refuse_existing, write_archive
 from jaxrl_assist.runs.folder import POLICY, find_policies
 
 # The entries of a policy's header that say what it computes.
-COMPUTATION = ("observation", "initial_carry", "inputs", "operations", "outputs")
+COMPUTATION = ("format", "observation", "initial_carry", "inputs", "operations", "outputs")
 
 
 @jax.tree_util.register_pytree_node_class

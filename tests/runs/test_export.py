@@ -46,6 +46,28 @@ def test_own_networks_act_the_same_in_numpy_and_from_a_file(body, tmp_path):
     assert stored.numpy(obs)[0].dtype == np.float32
 
 
+def test_a_policy_that_went_through_jax_can_be_stored_again(tmp_path):
+    stored = ja.load_policy(ja.export_policy(policy_of(jnp.tanh), tmp_path / "first"))
+    again = ja.load_policy(ja.export_policy(jax.device_put(stored), tmp_path / "second"))
+    obs = np.ones(IMAGE.shape)
+    np.testing.assert_array_equal(again.numpy(obs)[0], stored.numpy(obs)[0])
+
+
+def test_kept_policies_are_of_the_step_and_the_agent_that_were_asked_for(tmp_path):
+    env = ja.make("drinking", levels=2)
+    config = ja.DQNConfig(hidden=(), buffer_size=64, learning_starts=8, rollout_steps=4)
+    agent, options = ja.dqn(env, config), {"resume": True, "progress": False}
+    files = ja.train_checkpoints(agent, 24, 2, tmp_path, **options)
+    assert [ja.load_policy(file).numpy.graph["steps"] for file in files[0]] == [12, 24]
+    assert ja.train_checkpoints(agent, 24, 2, tmp_path, **options) == files
+    with pytest.raises(ValueError, match="passed step 8"):
+        ja.train_checkpoints(agent, 24, 3, tmp_path, **options)
+    settings = tmp_path / "run.json"
+    settings.write_text(settings.read_text().replace('"gamma": 0.99', '"gamma": 0.5'))
+    with pytest.raises(ValueError, match="its gamma"):
+        ja.train_checkpoints(agent, 24, 2, tmp_path, **options)
+
+
 def test_what_cannot_be_exported_or_acted_on_is_named():
     with pytest.raises(ValueError, match="no twin of its `sort`"):
         to_numpy(policy_of(jnp.sort))
