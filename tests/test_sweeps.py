@@ -10,7 +10,7 @@ import jaxrl_assist as ja
 from jaxrl_assist.cli import main
 from jaxrl_assist.sweeps import blocks
 from jaxrl_assist.sweeps.job import Job
-from jaxrl_assist.sweeps.ledger import Ledger
+from jaxrl_assist.sweeps.ledger import Ledger, opened
 from jaxrl_assist.sweeps.space import settings_of
 
 QUICK = {"episodes": 30}
@@ -109,6 +109,20 @@ def test_an_interrupted_sweep_resumes_with_the_runs_that_are_left(tmp_path, monk
     min(out.glob("finished/*")).write_bytes(b"PK")
     with pytest.raises(ValueError, match="damaged"):
         search(out=out, resume=True)
+
+
+def test_a_block_that_ends_after_its_sweep_was_dropped_leaves_no_folder(tmp_path):
+    with pytest.raises(KeyboardInterrupt), opened(2, tmp_path / "out", False, dict) as ledger:
+        raise KeyboardInterrupt
+    ledger.add(np.arange(1), {"value": np.ones(1)})
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_heat_map_tells_discounts_near_one_apart():
+    ones = np.ones(2)
+    table = {"gamma": np.array([0.9995, 0.9999]), "seed": ones, "value": ones, "steps": ones}
+    axes = ja.Sweep(("gamma",), 1, "value", table).heat_map().axes[0]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["0.9995", "0.9999"]
 
 
 def test_the_command_searches_at_random_over_floats_and_sizes(tmp_path, capfd):

@@ -28,7 +28,7 @@ class Ledger:
     """The scores of `count` runs. With `out`, each block is stored as soon as it is added."""
 
     def __init__(self, count: int, out: Path | None = None) -> None:
-        self._out = out
+        self.out = out
         files = sorted((out / FINISHED).glob("*.npz")) if out else []
         stored = (read_archive(file, folder.FORMAT)[1] for file in files)
         self.parts = [(scores.pop("runs"), scores) for scores in stored]
@@ -36,8 +36,8 @@ class Ledger:
         self.unfinished = np.setdiff1d(np.arange(count), done)  # when it was opened
 
     def add(self, indices: np.ndarray, scores: Columns) -> None:
-        if self._out:
-            file = self._out / FINISHED / f"{indices[0]:07}-{uuid.uuid4().hex[:8]}.npz"
+        if out := self.out:
+            file = out / FINISHED / f"{indices[0]:07}-{uuid.uuid4().hex[:8]}.npz"
             try:
                 write_archive(file, {"format": folder.FORMAT}, {"runs": indices} | scores)
             except OSError as error:  # the sweep can still finish, and be saved elsewhere
@@ -55,18 +55,16 @@ class Ledger:
 
     def publish(self, result: Sweep) -> None:
         """Write the tables and pictures into the folder, or else wherever they can go."""
-        if self._out is None or (
-            not len(self.unfinished) and (self._out / "heat_map.png").exists()
-        ):
+        if self.out is None or (not len(self.unfinished) and (self.out / "heat_map.png").exists()):
             return
-        name = f"{self._out.name}-{uuid.uuid4().hex[:6]}-rescued"
-        for place in (self._out, self._out.parent / name, Path(tempfile.gettempdir(), name)):
+        name = f"{self.out.name}-{uuid.uuid4().hex[:6]}-rescued"
+        for place in (self.out, self.out.parent / name, Path(tempfile.gettempdir(), name)):
             try:
                 result.save(place)
             except OSError as error:
                 log.warning("cannot save in %s: %s", place, error)
             else:
-                level = logging.INFO if place == self._out else logging.WARNING
+                level = logging.INFO if place == self.out else logging.WARNING
                 log.log(level, "the tables and the heat map are in %s", place)
                 return
         log.error("%s", json_text(result.summary()))
@@ -91,6 +89,7 @@ def opened(
             yield ledger
         finally:
             if not (resumed or ledger.parts):
+                ledger.out = None  # or a block that is still under way would bring the folder back
                 with contextlib.suppress(OSError):
                     folder.settings_file(out, KIND).unlink()
                     (out / folder.LOCK).unlink()

@@ -120,7 +120,7 @@ class Sweep:
         values = self.table[name][:: self.seeds]
         distinct, cells = np.unique(values, return_inverse=True)
         if len(distinct) <= MAX_CELLS or values.dtype == object:
-            return cells, [f"{x:.3g}" if isinstance(x, float) else str(x) for x in distinct]
+            return cells, [f"{x:.5g}" if isinstance(x, float) else str(x) for x in distinct]
         edges = np.quantile(distinct, np.linspace(0, 1, BINS + 1))
         labels = [f"{low:.3g} to {high:.3g}" for low, high in itertools.pairwise(edges)]
         return np.searchsorted(edges[1:-1], values), labels
