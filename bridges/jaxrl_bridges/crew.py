@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from jaxrl_bridges.simulators import STEP, STEP_ONLY
-from jaxrl_bridges.worker import SimulatorError, Transport, Worker
+from jaxrl_bridges.worker import CLOSE_SECONDS, SimulatorError, Transport, Worker
 
 TICK = 0.1  # seconds that a wait sleeps before it looks for an interrupt or a hang
 START_SECONDS = 120.0  # the least time allowed for a new worker to build its simulators
-CLOSE_SECONDS = 0.5  # that workers get, all together, to close their simulators
 WINDOW = 32  # commands on their way to a worker; far more would fill its socket in both directions
 STEPS = (STEP, STEP_ONLY)
 NO_ROWS = np.zeros(0, int)

@@ -1,5 +1,6 @@
 """A batch of Gymnasium environments in worker processes that are replaced when they fail."""
 
+import contextlib
 import json
 import logging
 import math
@@ -12,12 +13,11 @@ from typing import Any, Self
 import numpy as np
 
 from jaxrl_bridges.crew import TICK, Crew
-from jaxrl_bridges.recipe import Recipe, Source
+from jaxrl_bridges.recipe import Source
 from jaxrl_bridges.simulators import DESCRIBE, RESET, STEP, STEP_ONLY, attach_command
 from jaxrl_bridges.table import TERMINATED, TRUNCATED, VALID, Layout, nameless_file, open_table
-from jaxrl_bridges.worker import LocalTransport, SimulatorError, Transport, cores
-
-__all__ = ["Pool", "cores"]
+from jaxrl_bridges.transports import open_transport
+from jaxrl_bridges.worker import SimulatorError
 
 log = logging.getLogger(__name__)
 
@@ -71,36 +71,25 @@ class Pool:
             raise ValueError(f"workers must be from 0 to {MAX_WORKERS}, got {workers}")
         if not timeout > 0:
             raise ValueError(f"timeout must be positive, got {timeout}")
-        if ray and server:
-            raise ValueError("give ray or server, not both: set the other to None")
-        if workers == 0 and (ray or server):
-            raise ValueError("workers=0 means this process, so it cannot go with ray or server")
         self.num_envs, self.restarts, self.interrupted = num_envs, 0, False
         self._max_failures = max_failures
-        descriptor = nameless_file()
-        transport: Transport
-        try:
-            if server:
-                from jaxrl_bridges.remote.http_client import http_transport
-
-                transport = http_transport(server, source, options, descriptor, timeout)
-            elif ray:
-                from jaxrl_bridges.remote.ray_workers import ray_transport
-
-                recipe = Recipe.of(source, options)
-                transport = ray_transport(ray, ray_options or {}, recipe, descriptor)
-            else:
-                transport = LocalTransport(Recipe.of(source, options), descriptor, workers == 0)
-        except BaseException:
-            os.close(descriptor)
-            raise
-        self._crew = Crew(transport, 2 * num_envs, timeout)
-        self._finaliser = weakref.finalize(self, _release, self._crew, descriptor)
-        try:
+        with contextlib.ExitStack() as held:
+            descriptor = nameless_file()
+            held.callback(os.close, descriptor)
+            transport = open_transport(
+                source,
+                options,
+                descriptor,
+                in_process=workers == 0,
+                ray=ray,
+                ray_options=ray_options,
+                server=server,
+                timeout=timeout,
+            )
+            self._crew = Crew(transport, 2 * num_envs, timeout)
+            held.callback(self._crew.close)
             self._start(descriptor, workers, spares, info_keys)
-        except BaseException:
-            self.close()
-            raise
+            self._finaliser = weakref.finalize(self, held.pop_all().close)
 
     def _start(
         self, descriptor: int, workers: int | None, spares: bool | None, keys: Sequence[str] | None
@@ -318,8 +307,3 @@ class Pool:
         if self.spares:
             spares = self._twin(self._row[started])
             self._reset_rows(spares[self._owner[spares] == index])
-
-
-def _release(crew: Crew, descriptor: int) -> None:
-    crew.close()
-    os.close(descriptor)

@@ -26,7 +26,7 @@ class Descriptors(NamedTuple):
 
 
 def work(build: Callable[[], Any], descriptors: Descriptors) -> None:
-    """Obey commands until the parent hangs up or a simulator raises."""
+    """Obey commands until the parent hangs up. A simulator's error is a reply like any other."""
     _die_with_parent(descriptors.lifeline)
     faulthandler.enable(descriptors.crash_log, all_threads=False)
     faulthandler.register(signal.SIGUSR1, descriptors.crash_log, all_threads=False, chain=True)

@@ -9,20 +9,20 @@ from jaxrl_assist.cli import flags
 
 log = logging.getLogger(__name__)
 
-# A flag for each field of `Limits`: its type, and what it bounds.
+# A flag for each field of `Limits`: its type, its default, and what it bounds.
 LIMITS = {
-    "body_bytes": (flags.count, "in one request (16 MiB)"),
-    "simulators": (flags.count, "of one client address (1024)"),
-    "workers": (flags.count, "processes, of all clients (512)"),
-    "idle_seconds": (float, "after which a silent client's workers end (120)"),
+    "body_bytes": (flags.count, 16 << 20, "in one request"),
+    "simulators": (flags.count, 1024, "of one client address"),
+    "workers": (flags.count, 512, "processes, of all clients"),
+    "idle_seconds": (float, 120.0, "after which a silent client's workers end"),
 }
 
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
     add("envs", nargs="+", metavar="ENV", help="the bridged environments that clients may use")
-    add("--host", default="127.0.0.1", help="any other than loopback needs a token (127.0.0.1)")
-    add("--port", type=int, default=8765, help="0 takes a free one (8765)")
+    add("--host", default="127.0.0.1", help="any other than loopback needs a token (%(default)s)")
+    add("--port", type=int, default=8765, help="0 takes a free one (%(default)s)")
     add("--token-file", type=Path, metavar="FILE", help="holds the token (JAXRL_ASSIST_TOKEN)")
     flags.add_assignments(parser, "--env-option", "an option of every simulator, such as a path")
     add(
@@ -32,8 +32,9 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         metavar="NAME",
         help="one more option that clients may set, which must not name a file; may be repeated",
     )
-    for name, (kind, text) in LIMITS.items():
-        add(f"--max-{name.replace('_', '-')}", dest=name, type=kind, metavar="N", help=text)
+    for name, (kind, default, text) in LIMITS.items():
+        flag = f"--max-{name.replace('_', '-')}"
+        add(flag, dest=name, type=kind, default=default, metavar="N", help=f"{text} ({default:,})")
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
@@ -53,7 +54,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     fixed, token = dict(args.env_option), read_token(args.token_file)
     ids = [simulator(name, fixed.get("path"))[0] for name in args.envs]
     menu = Menu(ids, fixed, args.allow_option)
-    limits = Limits(**{name: x for name in LIMITS if (x := getattr(args, name)) is not None})
+    limits = Limits(**{name: getattr(args, name) for name in LIMITS})
     with listen(args.host, args.port, token) as listener:
         host, port = listener.getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -8,12 +8,11 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from jaxrl_bridges.local import ProcessWorker
 from jaxrl_bridges.recipe import Recipe
 from jaxrl_bridges.remote.wire import FarEnd, Order
 from jaxrl_bridges.table import nameless_file
-from jaxrl_bridges.worker import ProcessWorker, SimulatorError
-
-CLOSE_SECONDS = 0.5  # that a worker gets to close its simulators
+from jaxrl_bridges.worker import CLOSE_SECONDS, SimulatorError
 
 # What clients may choose, by the start of an environment's id. Other options may name a file, a
 # module or another task.
@@ -40,10 +39,12 @@ class Refusal(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Limits:
-    body_bytes: int = 16 << 20
-    simulators: int = 1024  # of one client address
-    workers: int = 512  # processes, of all clients together
-    idle_seconds: float = 120.0  # without a request, after which a worker is ended
+    """The flags of `jaxrl-assist serve` hold the defaults."""
+
+    body_bytes: int
+    simulators: int  # of one client address
+    workers: int  # processes, of all clients together
+    idle_seconds: float  # without a request, after which a worker is ended
 
     def __post_init__(self) -> None:
         for name, value in dataclasses.asdict(self).items():

@@ -13,7 +13,8 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 from jaxrl_bridges.extras import require
-from jaxrl_bridges.worker import cores, worker_environment
+from jaxrl_bridges.local import worker_environment
+from jaxrl_bridges.worker import cores
 
 OBJECT_STORE_BYTES = 1 << 28  # messages are small, and Ray would take 30% of the memory
 CONNECT_SECONDS = 5.0
@@ -30,7 +31,7 @@ def connect(address: bool | str) -> Any:
     """
     global _address
     if address is not True and not isinstance(address, str):
-        raise ValueError(f'ray must be True, "auto" or HOST:PORT, got {address!r}')
+        raise _bad_address(address)
     ray = require("ray", "ray")
     if ray.is_initialized():
         current = ray.get_runtime_context().gcs_address
@@ -78,11 +79,15 @@ def _knock(address: str) -> None:
         if not (parts.hostname and parts.port) or parts.path:
             raise ValueError
     except ValueError:
-        raise ValueError(f'ray must be True, "auto" or HOST:PORT, got {address!r}') from None
+        raise _bad_address(address) from None
     try:
         socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
     except OSError as error:
         raise ConnectionError(f"no Ray cluster answers at {address}: {error}") from None
+
+
+def _bad_address(address: object) -> ValueError:
+    return ValueError(f'ray must be True, "auto" or HOST:PORT, got {address!r}')
 
 
 @contextlib.contextmanager
