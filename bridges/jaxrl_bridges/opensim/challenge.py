@@ -44,7 +44,7 @@ class ProstheticsEnv:
         return [obs, reward, terminated or truncated, info]
 
     def get_observation(self) -> list[float]:
-        return list(self._obs.tolist())
+        return self._obs.tolist()
 
     def get_state_desc(self) -> dict[str, Any]:
         return self.env.get_state_desc()

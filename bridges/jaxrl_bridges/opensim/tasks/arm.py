@@ -1,0 +1,101 @@
+"""The reaching task, and what its arm can reach."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxrl_bridges.opensim.library import opensim
+from jaxrl_bridges.opensim.readout import xyz
+from jaxrl_bridges.opensim.simulation import Simulation
+from jaxrl_bridges.opensim.tasks.base import Task, read_joints
+
+CLOSE_ENOUGH = 0.05  # metres, of the hand
+JOINTS = ("r_shoulder", "r_elbow")
+
+
+class Arm(Task):
+    """Bring the hand of a six-muscle arm to a point (x, y), which may be out of reach."""
+
+    steps = 200
+    model_file = "arm2dof6musc.osim"
+    rewards = ("challenge", "distance")
+    hand = "r_radius_styloid"
+
+    def prepare(self, model: Any) -> None:
+        # Remembered by target and not by episode, as environments may share a task.
+        self._goal = functools.lru_cache(functools.partial(_nearest_reachable, *self._sweep(model)))
+        # osim-rl shows the target as a body. It enters the state, and so the integrator's error.
+        api = opensim()
+        zero = api.Vec3(0)
+        ball = api.Body("target", 0.0001, zero, api.Inertia(1, 1, 0.0001, 0, 0, 0))
+        offset = api.Vec3(0, 0, -0.25)
+        model.addJoint(
+            api.PlanarJoint("target-joint", model.getGround(), zero, zero, ball, offset, zero)
+        )
+        model.addBody(ball)
+
+    def targets(self, rng: np.random.Generator) -> np.ndarray:
+        angle, radius = rng.uniform(math.pi * 9 / 8, math.pi * 3 / 2), rng.uniform(0.5, 0.65)
+        return np.tile([radius * math.cos(angle), radius * math.sin(angle)], (self.steps + 1, 1))
+
+    def begin(self, sim: Simulation, target: np.ndarray) -> None:
+        _, x, y = (coordinate.getName() for coordinate in sim.parts["joints"]["target-joint"])
+        sim.place(x, target[0])
+        sim.place(y, target[1], lock=True)
+
+    def observe(self, sim: Simulation, target: np.ndarray) -> list[float]:
+        muscles = [sim.read("muscles", name)["activation"] for name in sorted(sim.parts["muscles"])]
+        return target.tolist() + read_joints(sim, JOINTS) + muscles + self._hand(sim)
+
+    def relative(self, sim: Simulation, target: np.ndarray) -> np.ndarray:
+        joints = read_joints(sim, JOINTS, ("joint_pos", "joint_vel"))
+        muscles = sim.each("muscles", "getActivation")
+        return np.concatenate([target, target - self._hand(sim), joints, muscles])
+
+    def features(self, sim: Simulation) -> np.ndarray:
+        hand = sim.read("markers", self.hand)
+        return np.array(hand["vel"][:2] + hand["acc"][:2])
+
+    def reward(self, sim: Simulation, target: np.ndarray) -> float:
+        return 1 - math.dist(self._hand(sim), target) ** 2
+
+    def distance_reward(self, sim: Simulation, target: np.ndarray) -> float:
+        """Unlike the square, this stays steep over the last centimetres."""
+        return -math.dist(self._hand(sim), target)
+
+    def info(self, sim: Simulation, target: np.ndarray) -> dict[str, float]:
+        distance = math.dist(self._hand(sim), self._goal(*target.tolist()))
+        return {"distance": distance, "success": float(distance < CLOSE_ENOUGH)}
+
+    def _hand(self, sim: Simulation) -> list[float]:
+        return xyz(sim.parts["markers"][self.hand].getLocationInGround(sim.state))[:2]
+
+    def _sweep(self, model: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The shoulder (2,), and the path (points, 2) of the outstretched hand around it."""
+        joints, markers, state = model.getJointSet(), model.getMarkerSet(), model.getWorkingState()
+        if not (all(map(joints.contains, JOINTS)) and markers.contains(self.hand)):
+            raise ValueError(f"this task needs {', '.join(JOINTS)} and the marker {self.hand}")
+        state, hand = opensim().State(state), markers.get(self.hand)
+
+        def path(joint: str, angles: np.ndarray) -> np.ndarray:
+            coordinate, points = joints.get(joint).get_coordinates(0), []
+            coordinate.setClamped(state, False)  # nothing holds the ranges in a simulation
+            for angle in angles.tolist():
+                coordinate.setValue(state, angle, False)
+                model.realizePosition(state)
+                points.append(xyz(hand.getLocationInGround(state))[:2])
+            return np.array(points)
+
+        bends = np.linspace(-0.5, 0.5, 21)
+        hands = path("r_elbow", bends)
+        centre = np.array(xyz(joints.get("r_shoulder").getChildFrame().getPositionInGround(state)))
+        path("r_elbow", bends[[np.hypot(*(hands - centre[:2]).T).argmax()]])
+        return centre[:2], path("r_shoulder", np.linspace(-math.pi, math.pi, 720))
+
+
+def _nearest_reachable(shoulder: np.ndarray, outline: np.ndarray, *target: float) -> Any:
+    """`target` (x, y) itself if it lies within `outline`, or else the nearest point on that."""
+    rim = outline[np.hypot(*(outline - target).T).argmin()]
+    return target if math.dist(target, shoulder) <= math.dist(rim, shoulder) else rim
