@@ -19,7 +19,7 @@ CONFIDENCE = ("c", "conf", "confidence", "likelihood", "prob", "score", "vis", "
 LABELS = ("bodypart", "joint", "keypoint", "landmark", "name", "part")  # of one point a row
 ANGLES = ("hip_flexion_l", "hip_flexion_r", "knee_angle_l", "knee_angle_r")
 
-Points = dict[tuple[str, str, str], np.ndarray]  # (frames,) by side, joint, and axis or "c"
+Points = dict[str, np.ndarray]  # (frames,) by names such as "left hip x"; "c" is the confidence
 
 
 def read_gait(path: str | os.PathLike[str], aspect: float | None = None) -> np.ndarray:
@@ -43,7 +43,7 @@ def read_gait(path: str | os.PathLike[str], aspect: float | None = None) -> np.n
 def _is_header(cells: list[str]) -> bool:
     if sum(bool(_coordinate(cell) in ANGLES or _keypoint(cell)) for cell in cells) > 1:
         return True
-    axes = {_quantity(words(cell)) for cell in cells}
+    axes = set(map(_quantity, cells))
     framed = any("frame" in words(cell) for cell in cells)
     return {"x", "y"} <= axes and framed and any(map(_is_label, cells))
 
@@ -56,10 +56,10 @@ def _coordinate(name: str) -> str:
 
 def _from_angles(table: Table) -> np.ndarray:
     def column(name: str) -> np.ndarray:
-        index = table.find(name, lambda title: _coordinate(title) == name)
-        if index is None and name in ANGLES:
+        values = table.column(name, _coordinate)
+        if values is None and name in ANGLES:
             raise ValueError(f"it has no column {name}")
-        return np.zeros(len(table.rows)) if index is None else table.numbers(index)
+        return np.zeros(len(table.rows)) if values is None else values
 
     angles = _whole(np.stack([column(name) for name in (*ANGLES, "pelvis_tilt")], 1))
     # A knee bends by over 2 pi degrees in any gait, and never by 2 pi radians.
@@ -74,26 +74,29 @@ def _from_angles(table: Table) -> np.ndarray:
     return np.hstack([thighs, thighs - knees * np.sign(knees.mean(0))])
 
 
-def _place(name: str) -> tuple[str, str, list[str]] | None:
-    """The side and the joint that `name` holds, and its other words."""
-    found = words(re.sub(r"(?i)(hip|knee|ankle)", r" \1 ", name))
+def _place(name: str) -> str | None:
+    """The side and the joint that `name` holds, such as "left hip"."""
+    found = _part_words(name)
     sides, joints = {SIDES[w] for w in found if w in SIDES}, set(JOINTS) & set(found)
-    if len(sides) != 1 or len(joints) != 1:
-        return None
-    return sides.pop(), joints.pop(), [w for w in found if w not in SIDES and w not in JOINTS]
+    return f"{sides.pop()} {joints.pop()}" if len(sides) == len(joints) == 1 else None
 
 
-def _quantity(found: list[str]) -> str | None:
+def _quantity(name: str) -> str | None:
+    found = _part_words(name)
     if {"vel", "velocity", "acc", "acceleration", "angle"} & set(found):
         return None
     axes = [word for word in found if word in AXES]
     return axes[0] if len(axes) == 1 else "c" if set(CONFIDENCE) & set(found) else None
 
 
-def _keypoint(name: str) -> tuple[str, str, str] | None:
-    place = _place(name)
-    quantity = place and _quantity(place[2])
-    return (place[0], place[1], quantity) if place and quantity else None
+def _part_words(name: str) -> list[str]:
+    """A joint is a word of its own even in lhipx."""
+    return words(re.sub(r"(?i)(hip|knee|ankle)", r" \1 ", name))
+
+
+def _keypoint(name: str) -> str | None:
+    place, quantity = _place(name), _quantity(name)
+    return f"{place} {quantity}" if place and quantity else None
 
 
 def _is_label(name: str) -> bool:
@@ -101,47 +104,43 @@ def _is_label(name: str) -> bool:
 
 
 def _points(table: Table) -> Points:
-    keys = {key for name in table.names if (key := _keypoint(name))}
-    if not keys:
-        return _points_by_row(table)
-    found = {key: table.find(" ".join(key), lambda n, k=key: _keypoint(n) == k) for key in keys}  # type: ignore[misc]
-    return {key: table.numbers(index) for key, index in found.items() if index is not None}
+    found = {key: table.column(key, _keypoint) for key in map(_keypoint, table.names) if key}
+    return {key: x for key, x in found.items() if x is not None} or _points_by_row(table)
 
 
 def _points_by_row(table: Table) -> Points:
     """From a table with the columns frame, keypoint, x and y."""
     frame = next(i for i, name in enumerate(table.names) if "frame" in words(name))
     label = next(i for i, name in enumerate(table.names) if _is_label(name))
-    rows: dict[tuple[str, str], dict[str, int]] = {}  # by side and joint, and then by frame
+    rows: dict[str, dict[str, int]] = {}  # by place, and then by frame
     places = {name: _place(name) for name in {cells[label] for cells in table.rows}}
     for index, cells in enumerate(table.rows):
         place = places[cells[label]]
-        if place and rows.setdefault(place[:2], {}).setdefault(cells[frame], index) != index:
+        if place and rows.setdefault(place, {}).setdefault(cells[frame], index) != index:
             raise ValueError(
                 f"line {table.lines[index]} repeats {cells[label]} in one frame: keep one person"
             )
     frames = list(dict.fromkeys(cells[frame] for cells in table.rows))
     points = {}
     for quantity in (*AXES, "c"):
-        column = table.find(quantity, lambda name, q=quantity: _quantity(words(name)) == q)  # type: ignore[misc]
-        if column is not None:
-            values = np.append(table.numbers(column), np.nan)
-            for part, at in rows.items():
-                points[*part, quantity] = values[[at.get(name, -1) for name in frames]]
+        if (column := table.column(quantity, _quantity)) is not None:
+            values = np.append(column, np.nan)
+            for place, at in rows.items():
+                points[f"{place} {quantity}"] = values[[at.get(name, -1) for name in frames]]
     return points
 
 
 def _from_points(points: Points, aspect: float | None) -> np.ndarray:
-    parts = [(side, joint) for joint in JOINTS for side in ("left", "right")]
-    for key in ((*part, axis) for part in parts for axis in "xy"):
+    parts = [f"{side} {joint}" for joint in JOINTS for side in ("left", "right")]
+    for key in (f"{part} {axis}" for part in parts for axis in "xy"):
         if key not in points:
-            raise ValueError(f"it has no {' '.join(key)}: both hips, knees and ankles are needed")
-    axes = AXES if all(np.isfinite(points.get((*p, "z"), np.nan)).any() for p in parts) else "xy"
-    legs = np.array([[points[*part, axis] for axis in axes] for part in parts]).transpose(2, 0, 1)
+            raise ValueError(f"it has no {key}: both hips, knees and ankles are needed")
+    axes = AXES if all(np.isfinite(points.get(f"{p} z", np.nan)).any() for p in parts) else "xy"
+    legs = np.array([[points[f"{p} {axis}"] for axis in axes] for p in parts]).transpose(2, 0, 1)
     for index, part in enumerate(parts):
         # Trackers write 0, 0 or -1, -1 for a point that they lost.
         lost = np.isin(legs[:, index, 0], (0, -1)) & (legs[:, index, 0] == legs[:, index, 1])
-        legs[lost | (points.get((*part, "c"), 1.0) < MIN_CONFIDENCE), index] = np.nan
+        legs[lost | (points.get(f"{part} c", 1.0) < MIN_CONFIDENCE), index] = np.nan
     legs = _whole(legs)
     segments = legs[:, 2:] - legs[:, :-2]  # (frames, 4, axes)
     drop = np.median(segments, (0, 1))

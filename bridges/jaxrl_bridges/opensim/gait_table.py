@@ -28,16 +28,16 @@ class Table:
     rows: list[list[str]]
     lines: list[int]  # where each row is in the file
 
-    def find(self, what: str, matches: Callable[[str], bool]) -> int | None:
-        """The index of the one column whose name matches, if there is one."""
-        found = [index for index, name in enumerate(self.names) if matches(name)]
+    def column(self, what: str, meaning: Callable[[str], str | None]) -> np.ndarray | None:
+        """(rows,) from the one column whose name has the meaning `what`, if there is one."""
+        found = [index for index, name in enumerate(self.names) if meaning(name) == what]
         if len(found) > 1:
             names = " and ".join(repr(self.names[index]) for index in found[:2])
             raise ValueError(f"the columns {names} both hold {what}: keep one")
-        return found[0] if found else None
+        return self._numbers(found[0]) if found else None
 
-    def numbers(self, column: int) -> np.ndarray:
-        """(rows,), with NaN for what is missing. The decimal mark is a point or a comma."""
+    def _numbers(self, column: int) -> np.ndarray:
+        """What is missing is NaN. The decimal mark is a point or a comma."""
         cells = [row[column] for row in self.rows]
         pointed = next((cell for cell in cells if "." in cell), None)
         values = []
