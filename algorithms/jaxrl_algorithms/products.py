@@ -69,12 +69,13 @@ def with_products(network: nn.Module, products: Products) -> Any:
 def _dense(dtype: str, x: Array, w: Array) -> Array:
     if dtype == "float32" and not (_on_cpu() and x.dtype == w.dtype == jnp.float32):
         return x @ w
-    return product(dtype, x.reshape(-1, len(w)), w).reshape(*x.shape[:-1], w.shape[1])
+    rows = jnp.float32(x).reshape(-1, len(w))
+    return product(dtype, rows, jnp.float32(w)).reshape(*x.shape[:-1], w.shape[1])
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def product(dtype: str, x: Array, w: Array) -> Array:
-    """`x @ w`. It and its gradients round their factors to `dtype` and sum in float32."""
+    """`x @ w` in float32, but for the factors: it and its gradients round them to `dtype`."""
     return _contract(dtype, x, w, 1, 0)
 
 
@@ -150,8 +151,10 @@ def _rounded(x: Array) -> Array:
     """To the nearest bfloat16. On a CPU, `astype`'s care for ties makes it thrice as slow."""
     if not _on_cpu():
         return x.astype(jnp.bfloat16)
-    bits = jax.lax.bitcast_convert_type(jnp.float32(x), jnp.uint32)
-    return jax.lax.bitcast_convert_type(jnp.uint16((bits + 0x8000) >> 16), jnp.bfloat16)
+    bits = jax.lax.bitcast_convert_type(x, jnp.uint32)
+    # The NaN that `log` gives has every bit set, and would carry over into 0.
+    bits = jnp.where(jnp.isnan(x), bits, bits + 0x8000)
+    return jax.lax.bitcast_convert_type(jnp.uint16(bits >> 16), jnp.bfloat16)
 
 
 def _on_cpu() -> bool:

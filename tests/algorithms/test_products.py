@@ -13,6 +13,7 @@ from tests.probes import Match
 # (batch, inputs, outputs): between them, every arrangement of a product and of its gradients.
 SIZES = [
     (50, 70, 9),
+    (40, 20, 30),
     (1, 20, 30),
     (32, 4, 20),
     (32, 20, 2),
@@ -59,9 +60,18 @@ def test_products_round_alike_under_vmap():
 def test_rounding_is_to_the_nearest_and_keeps_what_is_not_finite():
     rng = np.random.default_rng(0)
     x = rng.standard_normal(1000, np.float32) * np.float32(10) ** rng.integers(-30, 30, 1000)
-    x = np.float32([*x, 0, np.inf, -np.inf, np.nan, -np.nan])
+    nans = np.uint32([0x7FC00000, 0x7FFFFFFF, 0xFFFFFFFF]).view(np.float32)
+    x = np.float32([*x, 0, np.finfo(np.float32).max, np.inf, -np.inf, *nans])
     got = jax.jit(lambda x: product("bfloat16", x[:, None], jnp.ones((1, 1))))(x)
     np.testing.assert_array_equal(got[:, 0], np.float32(x.astype(jnp.bfloat16)))
+
+
+def test_a_rounded_layer_has_gradients_in_64_bit_mode():
+    def total(x):
+        return Products("bfloat16", 4).inner(jnp.tanh(x), jnp.tanh(x)).sum()
+
+    with jax.enable_x64():
+        assert jax.eval_shape(jax.grad(total), np.ones((4, 4))).dtype == np.float64
 
 
 @pytest.mark.parametrize(
