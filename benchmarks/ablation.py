@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.choice import add_count
 from jaxrl_assist.cli import flags
 from jaxrl_assist.files import refuse_existing, save_figure, write_table
 
@@ -21,14 +22,11 @@ Curves = dict[str, np.ndarray]  # by variant: (checkpoints, seeds, 2), score and
 
 
 def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
-    def count(flag: str, default: int, text: str) -> None:
-        parser.add_argument(flag, type=flags.count, default=default, help=f"{text} ({default})")
-
-    count("--steps", 100_000, "actions that each variant and seed trains for")
-    count("--seed", 0, "the first training seed")
-    count("--seeds", 3, "how many training seeds")
-    count("--checkpoints", 5, "points on each curve")
-    count("--episodes", 20, "that score each checkpoint")
+    add_count(parser, "--steps", 100_000, "actions that each variant and seed trains for")
+    add_count(parser, "--seed", 0, "the first training seed", least=0)
+    add_count(parser, "--seeds", 3, "how many training seeds")
+    add_count(parser, "--checkpoints", 5, "points on each curve")
+    add_count(parser, "--episodes", 20, "that score each checkpoint")
     parser.add_argument(
         "--gait",
         type=lambda text: flags.assignment(f"gait={text}")[1],
@@ -63,8 +61,6 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     from jaxrl_assist.stats import standard_error
     from jaxrl_bridges.opensim.gait import GaitPotential
 
-    if args.episodes < 1:
-        raise ValueError("--episodes must be at least 1")
     if not args.resume:
         refuse_existing(args.out)
     GaitPotential(args.gait)  # a bad file fails now, and not after three variants

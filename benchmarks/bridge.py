@@ -5,34 +5,33 @@ Start-up is left out of each rate, and reported beside it where it is large.
 
 import argparse
 import math
-import multiprocessing
+import statistics
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from benchmarks.choice import choose
-from benchmarks.rows import rate_row
+from benchmarks.choice import add_count, add_patterns, choose
+from benchmarks.rows import Rows, rate_row
+from benchmarks.timing import fresh_processes, timed
 from benchmarks.upstream import make_upstream
 from jaxrl_bridges import Pool
-from jaxrl_bridges.assistive_gym import find_checkout
+from jaxrl_bridges.assistive_gym import EPISODE_STEPS, find_checkout
 from jaxrl_bridges.extras import require
 from jaxrl_bridges.worker import cores
 
 TASKS = ("FeedingBaxter", "BedBathingSawyer", "ScratchItchJaco")
 TRAINED = "assistive-gym/FeedingBaxter-v1"
 CHEAP = (("CartPole-v1", 2), ("CartPole-v1", 16), ("Pendulum-v1", 50))
-Rows = list[dict[str, Any]]
 
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
-    parser.add_argument("--cases", nargs="+", default=["*"], help=", ".join(CASES))
-    parser.add_argument("--episodes", type=int, default=6, help="of each task on each core (6)")
-    parser.add_argument("--iterations", type=int, default=2, help="of PPO (2)")
+    add_patterns(parser, "--cases", CASES)
+    add_count(parser, "--episodes", 6, "of each task on each core")
+    add_count(parser, "--iterations", 2, "of PPO")
 
 
 def run(args: argparse.Namespace) -> Rows:
@@ -43,30 +42,32 @@ def run(args: argparse.Namespace) -> Rows:
 
 
 def simulators(args: argparse.Namespace) -> Rows:
-    """Random actions, resets included, the same seeds, and a free-running process on each core."""
+    """Ours at `fast` and upstream, on the same seeds."""
     rows = []
     for task in TASKS:
         name = f"assistive-gym/{task}-v1"
-        builders = (partial(gym.make, name, fidelity="fast"), partial(make_upstream, name))
-        rates = []
-        for build in builders:
-            with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as processes:
-                times = processes.map(partial(time_episodes, build, args.episodes), range(cores()))
-                rates.append(200 * args.episodes * cores() / np.mean(list(times)))
-        rows.append(rate_row(task, "as upstream runs it", *rates))
-    mean = math.prod(row["ratio"] for row in rows) ** (1 / len(rows))
+        ours = free_running_rate(partial(gym.make, name, fidelity="fast"), args.episodes)
+        theirs = free_running_rate(partial(make_upstream, name), args.episodes)
+        rows.append(rate_row(task, "as upstream runs it", ours, theirs))
+    mean = statistics.geometric_mean(row["ratio"] for row in rows)
     return [*rows, {"case": "geometric mean", "peer": "as upstream runs it", "ratio": mean}]
 
 
-def time_episodes(build: Any, count: int, process: int) -> float:
-    """Seconds that `count` episodes of random actions take, with their resets."""
+def free_running_rate(build: Any, episodes: int) -> float:
+    """Steps a second of random actions, resets included, in a process on each core."""
+    with fresh_processes(cores()) as processes:
+        seconds = processes.map(partial(_time_episodes, build, episodes), range(cores()))
+        return EPISODE_STEPS * episodes * cores() / statistics.mean(seconds)
+
+
+def _time_episodes(build: Any, count: int, process: int) -> float:
     with build() as env:
         env.reset(seed=0)
         env.action_space.seed(process)
         began = time.perf_counter()
         for episode in range(count):
             env.reset(seed=1000 * (process + 1) + episode)
-            for _ in range(200):
+            for _ in range(EPISODE_STEPS):
                 env.step(env.action_space.sample())
         return time.perf_counter() - began
 
@@ -132,12 +133,10 @@ def cheap(args: argparse.Namespace) -> Rows:
         finally:
             theirs.close()
         with Pool(name, n) as pool:
-            rows.append(
-                rate_row(f"{name} x {n}, Pool", "AsyncVectorEnv", _rate(pool, actions), peer)
-            )
-        rows.append(
-            rate_row(f"{name} x {n}, scan", "AsyncVectorEnv", _compiled(name, actions), peer)
-        )
+            rates = {"Pool": _rate(pool, actions)}
+        rates["scan"] = _compiled(name, actions)
+        for way, ours in rates.items():
+            rows.append(rate_row(f"{name} x {n}, {way}", "AsyncVectorEnv", ours, peer))
     return rows
 
 
@@ -149,9 +148,8 @@ def _compiled(name: str, actions: np.ndarray) -> float:
     with ja.make(f"gymnasium/{name}", actions.shape[1]) as env:
         state, _ = env.reset(jax.random.key(0))
         loop = jax.jit(partial(jax.lax.scan, env.step)).lower(state, actions).compile()
-        began = time.perf_counter()
-        jax.block_until_ready(loop(state, actions))
-        return len(actions) * env.num_envs / (time.perf_counter() - began)
+        seconds, _ = timed(lambda: jax.block_until_ready(loop(state, actions)))
+        return len(actions) * env.num_envs / seconds
 
 
 def _rate(envs: Any, actions: np.ndarray) -> float:

@@ -9,8 +9,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from jaxrl_bridges.assistive_gym import NAMES, find_checkout
+from benchmarks.choice import add_count
+from jaxrl_bridges.assistive_gym import EPISODE_STEPS, NAMES, find_checkout
 
+CHECKS = ("recordings", "scripted", "all-envs")
 FIDELITIES = ("reference", "fast")
 RECORDINGS = Path(__file__).parents[1] / "tests/assistive_gym/recordings"
 RECORDED_STEPS = 10
@@ -22,23 +24,16 @@ Controller = Callable[[Any, np.random.Generator], np.ndarray]
 
 
 def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
-    parser.add_argument(
-        "--checks",
-        nargs="+",
-        choices=("recordings", "scripted", "all-envs"),
-        default=("recordings", "scripted", "all-envs"),
-    )
+    parser.add_argument("--checks", nargs="+", choices=CHECKS, default=CHECKS)
     parser.add_argument("--tasks", nargs="+", choices=FORK_RETURNS, default=list(FORK_RETURNS))
-    parser.add_argument("--episodes", type=int, default=100, help="paired episodes a task")
-    parser.add_argument("--seed", type=int, default=0, help="the first episode's seed")
+    add_count(parser, "--episodes", 100, "paired episodes a task", least=2)
+    add_count(parser, "--seed", 0, "the first episode's seed", least=0)
     parser.add_argument(
         "--recordings", type=Path, default=RECORDINGS, metavar="DIR", help="holds TASK.npz"
     )
 
 
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
-    if args.episodes < 2 or args.seed < 0:
-        raise ValueError("--episodes must be at least 2, and --seed at least 0")
     find_checkout()
     rows = []
     if "recordings" in args.checks:
@@ -66,13 +61,12 @@ def recording_errors(task: str, fidelity: str, folder: Path = RECORDINGS) -> lis
 
 
 def finishes(name: str, fidelity: str) -> bool:
-    """Whether random actions give 200 steps of valid observations and a finite return."""
+    """Whether random actions give a whole episode of valid observations and a finite return."""
     with gymnasium.make(name, fidelity=fidelity) as env:
         space = env.action_space
         obs, total = episode(env, 0, lambda task, rng: rng.uniform(space.low, space.high))
-        return (
-            len(obs) == 201 and np.isfinite(total) and all(map(env.observation_space.contains, obs))
-        )
+        valid = all(map(env.observation_space.contains, obs))
+        return len(obs) == 1 + EPISODE_STEPS and np.isfinite(total) and valid
 
 
 def episode(env: gymnasium.Env, seed: int, act: Controller) -> tuple[list[np.ndarray], float]:
@@ -125,6 +119,8 @@ def _jacobian(robot: Any, point: np.ndarray) -> np.ndarray:
 
 
 def _compare_scripted(task: str, seeds: Sequence[int]) -> list[dict[str, Any]]:
+    from jaxrl_assist.stats import standard_error
+
     returns, starts = {}, {}
     for fidelity in FIDELITIES:
         with _make(task, fidelity) as env:
@@ -140,7 +136,7 @@ def _compare_scripted(task: str, seeds: Sequence[int]) -> list[dict[str, Any]]:
             **{fidelity: returns[fidelity].mean() for fidelity in FIDELITIES},
             "fork": FORK_RETURNS[task],
             "difference": gaps.mean(),
-            "standard_error": gaps.std(ddof=1) / np.sqrt(len(gaps)),
+            "standard_error": standard_error(gaps),
         },
         {
             # The largest over the first observation's values, in their standard deviations.

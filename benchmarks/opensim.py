@@ -1,18 +1,18 @@
 """The OpenSim bridge against osim-rl, and DDPG on it against Stable-Baselines3 on osim-rl."""
 
 import argparse
-import multiprocessing
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 import psutil
 
+from benchmarks.choice import add_count
 from benchmarks.osim_rl import Upstream
 from benchmarks.rows import rate_row
+from benchmarks.timing import fresh_processes
 from jaxrl_bridges.extras import require
 
 CASES = ("fast", "reference", "training", "memory")
@@ -33,17 +33,15 @@ class Played(NamedTuple):
 
 def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
-    parser.add_argument("--episodes", type=int, default=12, help="of random actions (12)")
-    parser.add_argument("--seed", type=int, default=100, help="of learners and episodes (100)")
-    parser.add_argument("--training-steps", type=int, default=1920, metavar="N")
+    add_count(parser, "--episodes", 12, "of random actions")
+    add_count(parser, "--seed", 100, "of learners and episodes", least=0)
+    add_count(parser, "--training-steps", 1920, "of each learner", least=100)
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES, help="of our training")
     parser.add_argument("--updates-per-step", type=float, nargs="+", default=(0.25, 1.0))
-    parser.add_argument("--memory-steps", type=int, default=100_000, metavar="N")
+    add_count(parser, "--memory-steps", 100_000, "over which memory is watched", least=100)
 
 
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
-    if args.episodes < 1 or args.seed < 0 or min(args.training_steps, args.memory_steps) < 100:
-        raise ValueError("need an episode, a seed of 0 or more, and at least 100 steps")
     if not all(r > 0 and (r * NUM_ENVS).is_integer() for r in args.updates_per_step):
         raise ValueError(f"--updates-per-step must be multiples of {1 / NUM_ENVS}")
     rows, seeds = [], range(args.seed, args.seed + args.episodes)
@@ -77,7 +75,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
 
 def _alone(function: Callable[..., Any], *args: Any) -> Any:
     """Call it in a new process: how OpenSim was loaded changes its speed."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with fresh_processes(1) as pool:
         return pool.submit(function, *args).result()
 
 

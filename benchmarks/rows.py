@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+Rows = list[dict[str, Any]]
+
 
 def rate_row(case: str, peer: str, ours: float, theirs: float) -> dict[str, Any]:
     """Compare two rates in steps a second, and say so at once: a table comes only at the end."""

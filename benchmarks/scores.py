@@ -5,12 +5,14 @@ Brax's task, whose best possible return is 1000. PPG and SAC are held to PPO's a
 """
 
 import argparse
+import dataclasses
 import statistics
 import sys
 import time
 from typing import Any, NamedTuple
 
-from benchmarks.choice import choose
+from benchmarks.choice import add_count, add_patterns, choose
+from jaxrl_assist.cli import flags
 
 REACHER = "gymnasium/pybullet_envs_gymnasium:ReacherBulletEnv-v0"
 
@@ -42,16 +44,16 @@ CASES = {
 
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
-    parser.epilog = f"cases: {', '.join(CASES)}"
-    parser.add_argument("--cases", nargs="+", default=["*"], metavar="PATTERN", help="as 'ppo*'")
-    parser.add_argument("--seed", type=int, default=0, help="the first seed (0)")
+    add_patterns(parser, "--cases", CASES)
+    add_count(parser, "--seed", 0, "the first seed", least=0)
     parser.add_argument("--seeds", type=int, help="how many (5, and 1 through a bridge)")
-    parser.add_argument("--episodes", type=int, default=1000, help="to evaluate a seed on (1000)")
+    add_count(parser, "--episodes", 1000, "to evaluate a seed on")
     parser.add_argument(
         "--set",
         nargs="+",
+        type=flags.assignment,
         default=[],
-        metavar="FIELD=JSON",
+        metavar="FIELD=VALUE",
         help="change the presets' config, as refresh_carries=true",
     )
 
@@ -66,16 +68,12 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
 
 def score(case: Case, args: argparse.Namespace) -> dict[str, Any]:
     """Train the preset for its own length, within the budget, and evaluate each final policy."""
-    import dataclasses
-    import json
-
     import jaxrl_assist as ja
     from jaxrl_assist.environments import names_a_bridge, opened
     from jaxrl_assist.registry import algorithm, config_from
 
     config, options, steps = ja.preset(case.algorithm, case.env)
-    changes = {k: json.loads(x) for k, _, x in (item.partition("=") for item in args.set)}
-    config = config_from(case.algorithm, dataclasses.asdict(config) | changes)
+    config = config_from(case.algorithm, dataclasses.asdict(config) | dict(args.set))
     seeds, began = args.seeds or case.seeds, time.perf_counter()
     with opened(case.env, runs=seeds, **options) as env:
         agent = algorithm(case.algorithm)[0](env, config)

@@ -16,10 +16,14 @@ from typing import Any
 
 from benchmarks.algorithms.contest import OURS, OURS_FLOAT32, Case, cases
 from benchmarks.algorithms.process import Process, has_accelerator
-from benchmarks.choice import choose
+from benchmarks.choice import add_count, add_patterns, choose
 
 # Modules of this package.
-CURVES = {"ppo": "curves", "off-policy": "off_policy_curves", "bfloat16": "precision_curves"}
+CURVES = {
+    "ppo": "on_policy_curves",
+    "off-policy": "off_policy_curves",
+    "bfloat16": "precision_curves",
+}
 
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
@@ -27,8 +31,8 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument(
         "--cases", nargs="+", metavar="PATTERN", help="as 'ppo*' (all; 'gpu-*' only with a GPU)"
     )
-    parser.add_argument("--peers", nargs="+", default=["*"], metavar="PATTERN", help="as 'rejax*'")
-    parser.add_argument("--turns", type=int, default=5, help="that each contestant takes (5)")
+    add_patterns(parser, "--peers", _peers())
+    add_count(parser, "--turns", 5, "that each contestant takes")
     parser.add_argument("--seconds", type=float, default=0.6, help="of training in a turn (0.6)")
     parser.add_argument(
         "--curves",
@@ -43,13 +47,13 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
         names = choose("case", CURVES, args.cases or ["*"])
         modules = [importlib.import_module(f"{__name__}.{CURVES[name]}") for name in names]
         return [row for x in modules for row in x.compare(args.curves, _installed("rejax"))]
-    if not (0 < args.seconds <= 3600 and 1 <= args.turns <= 1000):
-        raise ValueError("--seconds must be above 0 and at most 3600, and --turns from 1 to 1000")
+    if not 0 < args.seconds <= 3600:
+        raise ValueError("--seconds must be above 0 and at most 3600")
     known = cases()
     names = choose("case", known, args.cases or ["*"])
     if not args.cases and not has_accelerator():
         names = [name for name in names if not name.startswith("gpu-")]
-    wanted = choose("peer", {peer for case in known.values() for peer in case.peers}, args.peers)
+    wanted = choose("peer", _peers(), args.peers)
     rows = []
     for case in (known[name] for name in names):
         if peers := [peer for peer in case.peers if peer in wanted and _installed(peer)]:
@@ -61,6 +65,10 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     if not rows:
         raise ImportError('none of those peers is installed: run pip install ".[bench]"')
     return rows
+
+
+def _peers() -> list[str]:
+    return sorted({peer for case in cases().values() for peer in case.peers})
 
 
 def _installed(peer: str) -> bool:

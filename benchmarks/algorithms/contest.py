@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from benchmarks.timing import sustained_rate, timed
+
 OURS, OURS_FLOAT32 = "ours", "ours in float32"
 FAMILIES = ("on_policy", "off_policy")  # modules of this package, each with a list CASES
 
@@ -38,10 +40,9 @@ def enter_ours(agent: Any, seeds: int = 1) -> Contestant:
 
     from jaxrl_assist.runs.training import train
 
-    began = time.perf_counter()
-    first = train(agent, 1, seeds=seeds, progress=False)
+    elapsed, first = timed(lambda: train(agent, 1, seeds=seeds, progress=False))
     # For several devices `train` compiles in its first iteration, and does not count that.
-    compiling = first.compile_seconds if jax.device_count() == 1 else time.perf_counter() - began
+    compiling = first.compile_seconds if jax.device_count() == 1 else elapsed
     rate = first.steps_per_second
 
     def turn(seconds: float) -> float:
@@ -79,19 +80,20 @@ def enter_rejax(algorithm: Any, seeds: int = 1, threads: bool = False) -> Contes
 
     keys = jax.random.split(jax.random.PRNGKey(0), seeds)
     train, blocks = (train, list(keys)) if threads or seeds == 1 else (jax.vmap(train), [keys])
-    began = time.perf_counter()
-    compiled = jax.jit(train).lower(blocks[0]).compile()
-    compile_seconds = time.perf_counter() - began
+    compile_seconds, compiled = timed(lambda: jax.jit(train).lower(blocks[0]).compile())
 
     def steps() -> int:
         return sum(sum(count.ravel().tolist()) for count, _ in run_blocks(compiled, blocks))
 
     steps()
-    return Contestant(partial(_rate, steps), compile_seconds, jax_device())
+    return Contestant(partial(sustained_rate, steps), compile_seconds, jax_device())
 
 
 def enter_stable_baselines(model: Any, chunk: int) -> Contestant:
     """`learn` in calls of `chunk` steps, after one in which SBX compiles."""
+    from stable_baselines3.common.logger import Logger
+
+    model.set_logger(Logger(None, []))  # or else each call makes a temporary folder, and leaves it
 
     def steps() -> int:
         before = model.num_timesteps
@@ -100,7 +102,7 @@ def enter_stable_baselines(model: Any, chunk: int) -> Contestant:
 
     steps()
     device = jax_device() if type(model).__module__.startswith("sbx") else str(model.device)
-    return Contestant(partial(_rate, steps), None, device)
+    return Contestant(partial(sustained_rate, steps), None, device)
 
 
 def jax_device() -> str:
@@ -108,23 +110,3 @@ def jax_device() -> str:
 
     kind, count = jax.local_devices()[0].device_kind, jax.local_device_count()
     return kind if count == 1 else f"{count} x {kind}"
-
-
-def curve_row(variant: str, returns: Any) -> dict[str, Any]:
-    """Learning curves (seeds, points) as a row: their mean, and their last point."""
-    from jaxrl_assist.stats import standard_error
-
-    return {
-        "variant": variant,
-        "mean_return": returns.mean(),
-        "standard_error": standard_error(returns.mean(axis=1)),
-        "final_return": returns[:, -1].mean(),
-        "final_standard_error": standard_error(returns[:, -1]),
-    }
-
-
-def _rate(steps: Callable[[], int], seconds: float) -> float:
-    total, began = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - began) < seconds:
-        total += steps()
-    return total / elapsed

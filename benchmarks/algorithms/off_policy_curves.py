@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.algorithms.contest import curve_row
+from benchmarks.algorithms.curves import curve_row, rejax_returns
 from benchmarks.algorithms.off_policy import Settings, our_agent, rejax_agent
 from jaxrl_algorithms import parallel
 from jaxrl_assist.environments import make
@@ -37,12 +37,7 @@ def compare(seeds: int, with_rejax: bool) -> list[dict[str, Any]]:
 
 def _ours(settings: Settings, seeds: int) -> np.ndarray:
     """Returns (seeds, POINTS)."""
-    agent = our_agent(
-        settings,
-        learning_starts=WARM_UP,
-        rollout_steps=STEPS // POINTS,
-        **FIELDS,
-    )
+    agent = our_agent(settings, learning_starts=WARM_UP, rollout_steps=STEPS // POINTS, **FIELDS)
     init, step = parallel.jit(agent.init, once=True), parallel.jit(agent.step)
     env, returns = make(f"gymnax/{settings.env}", EPISODES), np.zeros((seeds, POINTS))
     for seed in range(seeds):
@@ -54,8 +49,6 @@ def _ours(settings: Settings, seeds: int) -> np.ndarray:
 
 
 def _rejax(settings: Settings, seeds: int) -> np.ndarray:
-    """Returns (seeds, POINTS) of its own evaluations, in which its SAC samples actions."""
     schedule = {"total_timesteps": STEPS, "eval_freq": STEPS // POINTS, "fill_buffer": WARM_UP}
     algorithm = rejax_agent(settings, skip_initial_evaluation=True, **schedule, **FIELDS)
-    returns = jax.jit(lambda key: algorithm.train(key)[1][1].mean(axis=1))
-    return np.array([returns(key) for key in jax.random.split(jax.random.PRNGKey(0), seeds)])
+    return rejax_returns(algorithm, seeds)

@@ -3,8 +3,7 @@
 from typing import Any
 
 from benchmarks.algorithms import off_policy, on_policy
-from benchmarks.algorithms.contest import curve_row
-from benchmarks.algorithms.curves import training_returns
+from benchmarks.algorithms.curves import curve_row, training_returns
 
 PPO, PPO_STEPS = on_policy.B._replace(width=256), 80 * on_policy.B.rows
 STEPS = 5000  # of TD3 and SAC

@@ -4,14 +4,16 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from benchmarks.choice import add_count
+
 CASES = ("q-learning", "sarsa", "many-mdps", "large-mdp")
 
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
-    parser.add_argument("--seeds", type=int, default=1024, help="of a learner's sweep (1024)")
-    parser.add_argument("--mdps", type=int, default=1000, help="small MDPs in the batch (1000)")
-    parser.add_argument("--states", type=int, default=100_000, help="of the large MDP (100000)")
+    add_count(parser, "--seeds", 1024, "of a learner's sweep")
+    add_count(parser, "--mdps", 1000, "small MDPs in the batch")
+    add_count(parser, "--states", 100_000, "of the large MDP")
     parser.add_argument(
         "--mdpax-python", type=Path, metavar="PYTHON", help="an interpreter that has mdpax"
     )
@@ -20,8 +22,6 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     from benchmarks.drinking import learners, planners
 
-    if min(args.seeds, args.mdps, args.states) < 1:
-        raise ValueError("--seeds, --mdps and --states must be at least 1")
     rows = []
     for case in args.cases:
         if case == "many-mdps":

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from benchmarks.drinking.timing import timed
+from benchmarks.timing import timed
 from jaxrl_algorithms.tabular import FiniteMDP, TabularConfig
 from jaxrl_assist.drinking import DrinkingModel, intent_policy
 from jaxrl_assist.drinking.presets import tabular_preset

@@ -10,7 +10,7 @@ import numpy as np
 from mdpax.core.problem import Problem
 from mdpax.solvers.value_iteration import ValueIteration
 
-from benchmarks.drinking.timing import timed
+from benchmarks.timing import timed
 
 
 class Tables(Problem):

@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 from scipy import sparse
 
-from benchmarks.drinking.timing import timed
+from benchmarks.timing import timed
 from jaxrl_algorithms.tabular import FiniteMDP, value_iteration
 from jaxrl_bridges.extras import require
 
@@ -154,13 +154,7 @@ def _mdpax(row: Row, peer: str, tables: Any, sweeps: int, python: Path | None) -
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "mdp.npz"), *tables, DISCOUNT, EPSILON, sweeps)
         for bits in ("32", "64"):
-            command = [
-                str(python.absolute()),
-                "-m",
-                "benchmarks.drinking.mdpax_peer",
-                str(path),
-                bits,
-            ]
+            command: list[Any] = [python.absolute(), "-m", f"{__package__}.mdpax_peer", path, bits]
             done = subprocess.run(command, capture_output=True, cwd=Path(__file__).parents[2])
             if done.returncode:
                 raise OSError(f"mdpax failed: {done.stderr.decode().strip().splitlines()[-1:]}")

@@ -13,8 +13,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from benchmarks.choice import add_count
 from benchmarks.opensim import play
 from benchmarks.rows import rate_row
+from benchmarks.timing import sustained_rate
 
 SIMULATORS, EPISODE_STEPS = 32, 20
 # The fidelity, steps of 0.01 s in an action, and the width of the learner's two layers.
@@ -55,13 +57,13 @@ gymnasium.register("StandIn-v0", f"{__name__}:StandIn", max_episode_steps=EPISOD
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--collection-cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--seconds", type=float, default=4.0, help="that each side collects (4)")
-    parser.add_argument("--episodes", type=int, default=6, help="that give the step times (6)")
+    add_count(parser, "--episodes", 6, "that give the step times")
     parser.add_argument("--updates-per-step", type=float, default=0.25, help="of DDPG (0.25)")
 
 
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
-    if not 1 <= args.seconds <= 3600 or args.episodes < 1:
-        raise ValueError("need 1 to 3600 seconds, and an episode")
+    if not 1 <= args.seconds <= 3600:
+        raise ValueError("--seconds must be from 1 to 3600")
     rows, measured = [], {}
     for case in args.collection_cases:
         fidelity, repeat, width = CASES[case]
@@ -114,12 +116,15 @@ def _in_lock_step(seconds: list[float], duration: float) -> tuple[float, float]:
         envs = gymnasium.vector.AsyncVectorEnv(
             builders * SIMULATORS, context="fork", autoreset_mode="SameStep"
         )
+    actions, slept = envs.action_space.sample(), []
+
+    def steps() -> int:
+        slept.append(envs.step(actions)[1].mean())
+        return SIMULATORS
+
     try:
         envs.reset(seed=0)
-        slept: list[float] = []
-        actions, began = envs.action_space.sample(), time.perf_counter()
-        while (elapsed := time.perf_counter() - began) < duration:
-            slept.append(envs.step(actions)[1].mean())
-        return len(slept) * SIMULATORS / elapsed, sum(slept) / elapsed
+        rate = sustained_rate(steps, duration)
+        return rate, float(rate * np.mean(slept) / SIMULATORS)
     finally:
         envs.close()

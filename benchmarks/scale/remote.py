@@ -11,12 +11,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.choice import choose
-from benchmarks.rows import rate_row
+from benchmarks.choice import add_count, add_patterns, choose
+from benchmarks.rows import Rows, rate_row
+from benchmarks.timing import timed
 from jaxrl_bridges import Pool
 from jaxrl_bridges.remote import ray_session
 from jaxrl_bridges.worker import cores
@@ -33,7 +35,6 @@ CASES: dict[str, tuple[str, dict[str, Any], int, int]] = {
 }
 CAPACITY = "capacity"
 SIMULATORS = (16, 64, 256)
-Rows = list[dict[str, Any]]
 
 
 class Timing(NamedTuple):
@@ -43,19 +44,15 @@ class Timing(NamedTuple):
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    text = f"of {', '.join([*CASES, CAPACITY])} (preset and single-steps)"
-    parser.add_argument("--remote-cases", nargs="+", default=list(CASES)[:2], help=text)
-    parser.add_argument("--remote-turns", type=int, default=5, help="of each transport (5)")
+    add_patterns(parser, "--remote-cases", [*CASES, CAPACITY], ["preset", "single-steps"])
+    add_count(parser, "--remote-turns", 5, "of each transport")
 
 
 def run(args: argparse.Namespace) -> Rows:
-    if args.remote_turns < 1:
-        raise ValueError("--remote-turns must be at least 1")
     chosen = choose("case", [*CASES, CAPACITY], args.remote_cases)
     cases = [case for case in chosen if case in CASES]
-    return (compare(cases, args.remote_turns) if cases else []) + (
-        capacity() if CAPACITY in chosen else []
-    )
+    rows = compare(cases, args.remote_turns) if cases else []
+    return rows + capacity() if CAPACITY in chosen else rows
 
 
 def compare(cases: list[str], turns: int) -> Rows:
@@ -96,13 +93,9 @@ def capacity() -> Rows:
     """
     rows, rng = [], np.random.default_rng(0)
     for fidelity, steps in (("fast", 300), ("reference", 60)):
-        seconds = []
         with Pool(WALKER, 1, workers=1, spares=False, **PRESET | {"fidelity": fidelity}) as pool:
             pool.reset(0)
-            for action in _actions(pool, steps):
-                began = time.perf_counter()
-                pool.step(action)
-                seconds.append(time.perf_counter() - began)
+            seconds = [timed(partial(pool.step, action))[0] for action in _actions(pool, steps)]
         step = {"step_ms": 1000 * np.mean(seconds), "slowest_ms": 1000 * max(seconds)}
         for count in SIMULATORS:
             slowest = rng.choice(seconds, (10_000, count)).max(axis=1).mean()
@@ -128,9 +121,8 @@ def _actions(pool: Pool, steps: int) -> np.ndarray:
 
 @contextlib.contextmanager
 def _ray() -> Iterator[dict[str, Any]]:
-    began = time.perf_counter()
-    ray = ray_session.connect(True)
-    print(f"Ray started in {time.perf_counter() - began:.1f} s", file=sys.stderr)
+    seconds, ray = timed(lambda: ray_session.connect(True))
+    print(f"Ray started in {seconds:.1f} s", file=sys.stderr)
     try:
         yield {"ray": True}
     finally:
