@@ -9,7 +9,7 @@ import jaxrl_assist as ja
 class Reach:
     """Move a point on a table to a cup."""
 
-    observation_space = ja.Box(-2, 2, (2,))  # the way from the point to the cup
+    observation_space = ja.Box(-4, 4, (2,))  # the way from the point to the cup
     action_space = ja.Box(-0.1, 0.1, (2,))
 
     def reset(self, key):

@@ -109,10 +109,8 @@ class ActorCritic:
             return proposal(actors)
 
         def rating(action: Array) -> Array:
-            values = jax.vmap(lambda own: _values(self.critic.apply, own, features, action))(
-                critics
-            )
-            return jnp.concatenate(values).mean(0)
+            rate = jax.vmap(lambda own: _values(self.critic.apply, own, features, action))
+            return jnp.concatenate(rate(critics)).mean(0)
 
         proposals = jax.vmap(proposal)(actors)
         return best_rated(proposals, jax.vmap(rating)(proposals))
