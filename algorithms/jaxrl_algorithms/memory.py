@@ -73,7 +73,8 @@ class Recurrent(Network):
         return self.read(outputs.swapaxes(0, 1))
 
     def step(self, features: Obs, carry: Carry) -> tuple[Any, Carry]:
-        carry = self.cell.update(self.project(self.torso(features)), carry[0] @ self.recall, carry)
+        given = self.project(self.perceive(features))
+        carry = self.cell.update(given, carry[0] @ self.recall, carry)
         return self.read(carry[0]), carry
 
     def remember(self, features: Obs, restarted: Array, carry: Carry) -> tuple[Carry, Carry, Carry]:
@@ -85,7 +86,7 @@ class Recurrent(Network):
 
     def _given(self, features: Obs) -> Array:
         batch = jax.tree.leaves(features)[0].shape[:2]
-        return self.project(self.torso(as_rows(features))).reshape(*batch, -1)
+        return self.project(self.perceive(as_rows(features))).reshape(*batch, -1)
 
     def read(self, output: Array) -> Any:
         hidden = self.decoder(output.reshape(-1, self.size))

@@ -3,6 +3,7 @@
 Users bring their own torsos; the heads here fit them to an algorithm.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -97,9 +98,13 @@ class Network(nn.Module):
 
     torso: nn.Module
     head: nn.Module
+    inputs: int | None = dataclasses.field(default=None, kw_only=True)  # if not all the features
 
     def __call__(self, features: Obs) -> Any:
-        return self.head(self.torso(features))
+        return self.head(self.perceive(features))
+
+    def perceive(self, features: Obs) -> Array:
+        return self.torso(features if self.inputs is None else features[:, : self.inputs])
 
     def step(self, features: Obs, carry: Any) -> tuple[Any, Any]:
         return self(features), carry

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms import collect, normalise, parallel
+from jaxrl_algorithms import collect, normalise, parallel, progress
 from jaxrl_algorithms.agent import Agent, Metrics, steps_taken
 from jaxrl_algorithms.config import Config, setting
 from jaxrl_algorithms.distributions import draw_noise
@@ -39,6 +39,9 @@ class OnPolicyConfig(Config, kw_only=True):
     precision: str = precision_setting()
     normalise_observations: bool = setting(True, "by their running mean and spread")
     normalise_rewards: bool = setting(True, "by the running spread of discounted returns")
+    episodic: bool = setting(
+        False, "time limits end the return, and the critic sees the steps and return so far"
+    )
 
 
 Kind = TypeVar("Kind", bound=OnPolicyConfig)
@@ -58,6 +61,12 @@ class Setup(NamedTuple):
         """Steps in a rollout."""
         return self.env.num_envs * self.config.rollout_steps
 
+    @property
+    def space(self) -> Any:
+        """Of the observations in a `Rollout`."""
+        space = self.env.observation_space
+        return progress.space_with_progress(space) if self.config.episodic else space
+
 
 class OnPolicyState(NamedTuple):
     key: Array
@@ -71,13 +80,14 @@ class OnPolicyState(NamedTuple):
     actor_extra: Any = None  # what a variant keeps beside each network: PPG's second optimisers,
     critic_extra: Any = None  # and a recurrent critic's memory
     store: Any = None  # PPG's past rollouts
+    progress: Any = None  # the normaliser of what only an episodic critic sees
 
 
 class Rollout(NamedTuple):
     """Leaves have shape (time, num_envs, ...)."""
 
     obs: Obs
-    features: Obs  # `obs` as the actor saw it
+    features: Obs  # `obs` encoded as it was for acting
     final_features: Obs  # `steps.final_obs`, encoded alike
     carry: Any  # the actor's memory before it acted
     action: Array  # before scaling and clipping
@@ -99,7 +109,8 @@ def init(setup: Setup, key: Array, run: ArrayLike = 0, config: Any = None) -> On
     key, actor_key, critic_key, env_key = jax.random.split(fast_key(key), 4)
 
     def learner(network: Network, key: Array) -> Learner:
-        params = network.init(key, example_features(space), network.blank(1), method="step")
+        features = _joined(example_features(setup.space))
+        params = network.init(key, features, network.blank(1), method="step")
         transform = with_norm_limit(setup.optimizer, config.learning_rate, config.max_grad_norm)
         return Learner(params, transform.init(params))
 
@@ -114,6 +125,7 @@ def init(setup: Setup, key: Array, run: ArrayLike = 0, config: Any = None) -> On
         normalise.new_reward_scaler(setup.env.num_envs),
         collect.start(setup.env, env_key, run, setup.actor.blank()),
         critic_extra=setup.critic.blank(setup.env.num_envs),
+        progress=normalise.new_normaliser(progress.SPACE, config.episodic),
     )
 
 
@@ -144,21 +156,40 @@ def gather(setup: Setup, state: OnPolicyState) -> tuple[OnPolicyState, Rollout, 
 
     noise = draw_noise(noise_key, env.action_space, (config.rollout_steps, env.num_envs))
     collector, seen = collect.rollout(env, act, state.collector, noise, setup.actor.blank())
+    metrics, valid = collect.episode_metrics(seen), seen.step.valid
+    normaliser = normalise.update_normaliser(state.normaliser, seen.obs, valid)
+    if config.episodic:
+        seen = progress.with_progress(seen)
+        moments = normalise.update_moments(state.progress, seen.obs.progress, valid)
+        state = state._replace(progress=moments)  # at once, as acting did not use it
     steps, scaler = seen.step, state.reward_scaler
     if config.normalise_rewards:
         scaler, reward = normalise.scale_rewards(scaler, steps, config.gamma)
         steps = steps._replace(reward=reward)
     carry, action, log_prob = seen.record
-    features, final_features = encode(seen.obs), encode(steps.final_obs)
+    features, final_features = (features_of(setup, state, x) for x in (seen.obs, steps.final_obs))
     rollout = Rollout(seen.obs, features, final_features, carry, action, log_prob, steps)
     state = state._replace(
         key=key,
         iteration=state.iteration + 1,
-        normaliser=normalise.update_normaliser(state.normaliser, seen.obs, steps.valid),
+        normaliser=normaliser,
         reward_scaler=scaler,
         collector=collector,
     )
-    return state, rollout, spare_key, collect.episode_metrics(seen)
+    return state, rollout, spare_key, metrics
+
+
+def features_of(setup: Setup, state: OnPolicyState, obs: Obs) -> Obs:
+    """What the networks take of observations in `setup.space`."""
+    normaliser = state.normaliser
+    if setup.config.episodic:
+        normaliser = progress.WithProgress(normaliser, state.progress)
+    return _joined(normalise.encode(setup.space, normaliser, obs))
+
+
+def _joined(features: Obs) -> Obs:
+    paired = isinstance(features, progress.WithProgress)
+    return jnp.concatenate(features, axis=-1) if paired else features
 
 
 def descent(setup: Setup, state: OnPolicyState, rate: float) -> optax.GradientTransformation:
@@ -186,6 +217,8 @@ def agent(
     """Bind the functions of an algorithm, which each take `setup` first, into an agent."""
     env, config = setup.env, setup.config
     check_rows("epochs", config.epochs, setup.rows)
+    if config.episodic:
+        setup = setup._replace(actor=setup.actor.clone(inputs=setup.space.obs.shape[0]))
 
     def act(params: Any, features: Obs, carry: Any) -> tuple[Array, Any]:
         policy, carry = setup.actor.advance(params, features, carry)

@@ -21,7 +21,6 @@ from jaxrl_algorithms.config import setting
 from jaxrl_algorithms.env import Env, Obs, shaped_like
 from jaxrl_algorithms.losses import cloning_loss, value_loss
 from jaxrl_algorithms.networks import ValueHead, example_features
-from jaxrl_algorithms.normalise import encode
 from jaxrl_algorithms.on_policy import OnPolicyState, Setup
 from jaxrl_algorithms.optimise import (
     Learner,
@@ -83,13 +82,14 @@ def ppg(
 
 
 def init(setup: Setup, key: Array, run: ArrayLike = 0, config: Any = None) -> OnPolicyState:
-    state, space = on_policy.init(setup, key, run, config), setup.env.observation_space
+    state = on_policy.init(setup, key, run, config)
     key, head_key = jax.random.split(state.key)
-    hidden, _ = _torso_and_policy(setup, state.actor.params, example_features(space))
+    example = example_features(setup.env.observation_space)
+    hidden, _ = _torso_and_policy(setup, state.actor.params, example)
     head = ValueHead().init(head_key, hidden)
     fresh, zero = on_policy.descent(setup, state, 0.0).init, jnp.zeros(())
     shape = (setup.config.policy_iterations, setup.rows)
-    obs = jax.tree.map(jnp.zeros_like, shaped_like(space, *shape))
+    obs = jax.tree.map(jnp.zeros_like, shaped_like(setup.space, *shape))
     metrics = {"auxiliary_head_loss": zero, "clone_kl": zero}
     return state._replace(
         key=key,
@@ -191,13 +191,12 @@ def _first(setup: Setup, lesson: Lesson, epochs: int) -> Lesson:
 
 
 def _encoded(setup: Setup, state: OnPolicyState) -> Store:
-    features = encode(setup.env.observation_space, state.normaliser, state.store.obs)
-    return state.store._replace(obs=features)
+    return state.store._replace(obs=on_policy.features_of(setup, state, state.store.obs))
 
 
 def _torso_and_policy(setup: Setup, params: Any, features: Obs) -> Any:
     def both(network: Any) -> Any:
-        hidden = network.torso(features)
+        hidden = network.perceive(features)
         return hidden, network.head(hidden)
 
     return setup.actor.apply(params, method=both)

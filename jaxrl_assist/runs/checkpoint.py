@@ -12,7 +12,7 @@ from jaxrl_assist.files import write_archive
 from jaxrl_assist.runs.folder import FORMAT
 
 # The parts of a state that carry over to another environment.
-LEARNED = ("actor/", "critic/", "networks/", "normaliser/", "reward_scaler/moments/")
+LEARNED = ("actor/", "critic/", "networks/", "normaliser/", "progress/", "reward_scaler/moments/")
 
 
 def save_checkpoint(path: Path, state: State, **about: Any) -> None:

@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from jaxrl_assist import pretrained
 from jaxrl_assist.files import PathLike, atomic, json_text, refuse_existing
+from jaxrl_assist.registry import CONFIGS, algorithm
 
 FORMAT = 1
 POLICY = "policy.npz"
@@ -29,7 +30,7 @@ PLACEMENT = frozenset(
 # The config fields that give stored weights their meaning.
 ARCHITECTURE = frozenset(
     {"hidden", "activation", "layer_norm", "normalise_observations", "normalise_rewards"}
-    | {"cell", "memory_size", "ensemble"}
+    | {"cell", "memory_size", "ensemble", "episodic"}
 )
 
 
@@ -70,12 +71,12 @@ def find_policies(path: PathLike, seed: int | None = None) -> list[Path]:
     return files
 
 
-def architecture_of(run: PathLike, algorithm: str) -> dict[str, Any]:
+def architecture_of(run: PathLike, name: str) -> dict[str, Any]:
     """The config fields that an agent needs in order to start from the weights of `run`."""
     settings = read_settings(run)
-    if settings["algorithm"] != algorithm:
-        raise ValueError(f"{run} holds a run of {settings['algorithm']}, not of {algorithm}")
-    return {name: x for name, x in settings["config"].items() if name in ARCHITECTURE}
+    if settings["algorithm"] != name:
+        raise ValueError(f"{run} holds a run of {settings['algorithm']}, not of {name}")
+    return {field: x for field, x in _config(settings).items() if field in ARCHITECTURE}
 
 
 def check_destination(run: PathLike, resume: bool, kind: str = "run") -> bool:
@@ -108,14 +109,21 @@ def claim(
         raise BlockingIOError(f"another process is training in {run}") from None
 
 
+def _config(settings: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a config. Those that are newer than the run have their defaults."""
+    fields = settings["config"]
+    if settings["algorithm"] in CONFIGS:
+        fields = vars(algorithm(settings["algorithm"])[1]()) | fields
+    return json.loads(json_text(fields))
+
+
 def _check_same(run: PathLike, stored: dict[str, Any], given: dict[str, Any]) -> None:
     def flat(settings: dict[str, Any]) -> dict[str, Any]:
         fields = {key: settings[key] for key in ("algorithm", "env", "seeds", "asynchronous")}
         options = {k: v for k, v in settings["env_options"].items() if k not in PLACEMENT}
-        return fields | options | settings["config"]
+        return fields | options | _config(settings)
 
-    new = flat(given)
-    old = {"precision": new.get("precision")} | flat(stored)  # older on-policy runs lack it
+    old, new = flat(stored), flat(given)
     for key in old | new:
         if old.get(key) != new.get(key):
             raise ValueError(
