@@ -14,6 +14,7 @@ BENCHMARKS = {
     "scores": "the presets against published scores",
     "paper": "the assistive paper's table and curves: PPO, recurrent PPO and PPG on three tasks",
     "commands": "whole commands, cold and warm, at a usual size and at ten times that",
+    "functions": "the public functions, in the same way",
 }
 
 sys.exit(dispatch("python -m benchmarks", "benchmarks", BENCHMARKS))

@@ -1,7 +1,6 @@
 """Whole commands in fresh processes, at a usual size and at ten times that.
 
-A command runs twice: cold, with an empty compilation cache, and then warm. `growth` is the warm
-time at ten times the size over that at the usual one, so it should stay under 10.
+A command runs twice: cold, with an empty compilation cache, and then warm.
 """
 
 import argparse
@@ -11,10 +10,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.choice import choose
+from benchmarks.choice import add_patterns, choose
+from benchmarks.sizes import Cost, at_two_sizes, write_force_log
 
 PPO = "train ppo gymnax/Pendulum-v1"
 
@@ -35,6 +36,7 @@ CASES = {
         "train td3 gymnax/Pendulum-v1 --out out --steps 5000 --buffer-size {n}", 1_000_000
     ),
     "train-bridge": Case("train ppo gymnasium/CartPole-v1 --out out --steps {n}", 20_000),
+    "train-native": Case("train ppo native/FeedingBaxter --out out --steps {n}", 400_000),
     "eval": Case("eval pretrained/FeedingBaxter --episodes {n}", 100),
     "plot": Case("plot run --out out.png", 2, PPO + " --out run --steps 50000 --seeds {n}"),
     "render": Case("render pretrained/FeedingBaxter --out out.gif --seconds {n}", 2),
@@ -49,36 +51,26 @@ CASES = {
 
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
-    parser.epilog = f"cases: {', '.join(CASES)}"
-    parser.add_argument("--cases", nargs="+", default=["*"], metavar="PATTERN", help="as 'train*'")
+    add_patterns(parser, "--cases", CASES)
 
 
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
-    rows = []
-    for name in choose("case", CASES, args.cases):
-        case = CASES[name]
-        row = {"case": name, "size": case.size} | _cold_and_warm(case, case.size)
-        if case.size:
-            row |= {f"large_{k}": x for k, x in _cold_and_warm(case, 10 * case.size).items()}
-            row["growth"] = row["large_warm_seconds"] / row["warm_seconds"]
-        print(row, file=sys.stderr)
-        rows.append(row)
-    return rows
+    names = choose("case", CASES, args.cases)
+    return [at_two_sizes(name, CASES[name].size, partial(_cost, CASES[name])) for name in names]
 
 
-def _cold_and_warm(case: Case, size: int | None) -> dict[str, float]:
+def _cost(case: Case, size: int | None) -> Cost:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if "forces-{n}.csv" in case.command and size:
-            samples = (f"{i / 100},{i % 997 / 1000}\n" for i in range(size))
-            (folder / f"forces-{size}.csv").write_text("time,force\n" + "".join(samples))
+            write_force_log(folder / f"forces-{size}.csv", size)
         if case.first:
             _time(case.first.format(n=size), folder)
         cold, megabytes = _time(case.command.format(n=size), folder)
         for path in folder.glob("out*"):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         warm, _ = _time(case.command.format(n=size), folder)
-    return {"cold_seconds": cold, "warm_seconds": warm, "peak_mb": megabytes}
+    return Cost(cold, warm, megabytes)
 
 
 def _time(command: str, folder: Path) -> tuple[float, float]:

@@ -11,9 +11,11 @@ import json
 import logging
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.choice import add_count
 from jaxrl_assist.cli import eval as evaluating
 from jaxrl_assist.cli import flags
 from jaxrl_assist.cli import train as training
@@ -48,9 +50,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     def some(flag: str, names: Any, text: str) -> None:
         parser.add_argument(flag, nargs="+", choices=names, default=list(names), help=text)
 
-    def count(flag: str, default: int, text: str) -> None:
-        parser.add_argument(flag, type=flags.count, default=default, help=f"{text} ({default:,})")
-
+    count = partial(add_count, parser)
     parser.add_argument("--out", type=Path, default=Path("runs/paper"), help="(runs/paper)")
     some("--places", PLACES, "where to train (both)")
     some("--tasks", TASKS, "(all)")
@@ -61,7 +61,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         "--native-envs", type=flags.count, help="of each seed; a GPU wants more (the preset's)"
     )
     count("--seeds", 3, "of a run on a native task")
-    count("--seed", 100, "the first training seed; the presets were tuned on others")
+    count("--seed", 100, "the first training seed; the presets were tuned on others", least=0)
     count("--episodes", 100, "that score each seed")
     parser.add_argument(
         "--only",

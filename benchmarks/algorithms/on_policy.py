@@ -1,12 +1,6 @@
 """The cases of PPO and recurrent PPO: the same networks, batch sizes and updates for everyone."""
 
-import json
 import math
-import os
-import subprocess
-import sys
-import tempfile
-import time
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -113,24 +107,6 @@ def _stable_baselines(package: str, settings: Settings) -> Contestant:
     return contest.enter_stable_baselines(model, settings.rows)
 
 
-def _command(times: int, precision: str = "auto") -> Contestant:
-    """The last of `times` short `jaxrl-assist train` commands that share a new cache, just once."""
-    command = [sys.executable, "-m", "jaxrl_assist", "train", "ppo", "gymnax/CartPole-v1", "--json"]
-    with tempfile.TemporaryDirectory() as home:
-        for turn in range(times):
-            began = time.perf_counter()
-            done = subprocess.run(
-                [*command, "--out", f"{home}/{turn}"],
-                env=os.environ | {"XDG_CACHE_HOME": home},
-                stdout=subprocess.PIPE,
-                check=True,
-            )
-            elapsed = time.perf_counter() - began
-    result = json.loads(done.stdout)
-    rate = result["steps"] / elapsed
-    return Contestant(lambda _: rate, result["compile_seconds"], contest.jax_device())
-
-
 def _case(name: str, settings: Settings, *names: str) -> Case:
     rejax = {"rejax": False, "rejax on threads": True}
     peers = {
@@ -160,7 +136,6 @@ CASES = [
     ),
     _case("recurrent-ppo", B._replace(memory=64), "sb3-contrib"),
     _case("recurrent-ppo-odd", ODD._replace(width=48, memory=40), "sb3-contrib"),
-    Case("repeated-command", partial(_command, 2), {"jaxrl-assist cold": partial(_command, 1)}),
     _case("gpu-ppo-4096-envs", Settings("Pendulum-v1", 4096, 32, 8, 4, width=256), "rejax"),
     _case("gpu-ppo-odd", Settings("Acrobot-v1", 3000, 50, 10, 3, width=200), "rejax"),
     _case("gpu-ppo-256-seeds", B._replace(seeds=256), "rejax"),
