@@ -55,9 +55,9 @@ def variants(base: dict[str, Any], gait: Any, gamma: float) -> dict[str, dict[st
 
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     from jaxrl_algorithms.ddpg import ddpg
-    from jaxrl_assist.ensembles import train_checkpoints
     from jaxrl_assist.environments import make
     from jaxrl_assist.presets import preset
+    from jaxrl_assist.runs.snapshots import train_checkpoints
     from jaxrl_assist.stats import standard_error
     from jaxrl_bridges.opensim.gait import GaitPotential
 

@@ -14,12 +14,13 @@ from jaxrl_algorithms.sac import SACConfig, sac
 from jaxrl_algorithms.sharding import Sharded
 from jaxrl_algorithms.task import Batched, Task
 from jaxrl_algorithms.td3 import TD3Config, td3
-from jaxrl_assist.ensembles import ensemble, train_checkpoints
+from jaxrl_assist.ensembles import ensemble
 from jaxrl_assist.environments import make
 from jaxrl_assist.evaluation import Evaluation, evaluate
 from jaxrl_assist.export.stored import export_policy, load_policy
 from jaxrl_assist.plots import plot
 from jaxrl_assist.presets import preset
+from jaxrl_assist.runs.snapshots import train_checkpoints
 from jaxrl_assist.runs.training import Run, train
 from jaxrl_assist.sweeps.results import Sweep
 from jaxrl_assist.sweeps.search import sweep

@@ -2,19 +2,16 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxrl_algorithms.agent import Agent
 from jaxrl_algorithms.policy import Policy
 from jaxrl_assist.export.numpy_policy import FORMAT, NumpyPolicy, load
-from jaxrl_assist.export.stored import StoredPolicy, load_policy, save_policy
+from jaxrl_assist.export.stored import StoredPolicy
 from jaxrl_assist.export.tracing import to_numpy
 from jaxrl_assist.files import PathLike
-from jaxrl_assist.runs.folder import POLICY, check_destination, find_policies, seed_folder
-from jaxrl_assist.runs.training import train
+from jaxrl_assist.runs.folder import find_policies
 
 MAX_MEMBERS = 100
 
@@ -48,36 +45,6 @@ def ensemble(members: Iterable[Policy | StoredPolicy | PathLike]) -> StoredPolic
     graph["operations"].append(["stack", proposals, {"axis": 0}, ["all"]])
     graph["operations"] += _MEAN if action.dtype.kind == "f" else _vote(len(policies))
     return StoredPolicy(NumpyPolicy(graph, arrays))
-
-
-def train_checkpoints(
-    agent: Agent, steps: int, count: int, out: PathLike, **options: Any
-) -> dict[int, list[Path]]:
-    """`train`, keeping each seed's policy at `count` even intervals. Return their files by seed.
-
-    `options` are those of `train`. On a bridge, the episodes restart at each checkpoint.
-    A seed that reaches NaN repeats its last good policy.
-    """
-    if not 1 <= count <= min(MAX_MEMBERS, steps // agent.steps_per_iteration):
-        raise ValueError(f"need 1 to {MAX_MEMBERS} checkpoints, an iteration or more apart")
-    if agent.config.schedule != "constant" and not agent.config.schedule_steps:
-        raise ValueError("set schedule_steps, or the learning rate would decay at each checkpoint")
-    check_destination(out, options.pop("resume", False))
-    first, stages = options.get("seed", 0), [steps * (i + 1) // count for i in range(count)]
-    files = {
-        seed: [seed_folder(out, seed) / f"policy-{stage}.npz" for stage in stages]
-        for seed in range(first, first + options.get("seeds", 1))
-    }
-    for index, stage in enumerate(stages):
-        missing = [seed for seed in files if not files[seed][index].exists()]
-        for latest in (seed_folder(out, seed) / POLICY for seed in missing):
-            if latest.exists() and load(latest).graph["steps"] >= stage + agent.steps_per_iteration:
-                raise ValueError(f"cannot resume {out}: it passed step {stage} and kept no policy")
-        if missing or stage == steps:  # with nothing left to do, `train` still checks the settings
-            train(agent, stage, out=out, resume=True, **options)
-        for seed in missing:
-            save_policy(files[seed][index], load_policy(out, seed))
-    return files
 
 
 def _policies(member: Policy | StoredPolicy | PathLike) -> list[NumpyPolicy]:

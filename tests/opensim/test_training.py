@@ -9,8 +9,9 @@ import pytest
 import jaxrl_assist as ja
 from jaxrl_algorithms.ddpg import DDPGConfig, ddpg
 from jaxrl_assist.cli import main
-from jaxrl_assist.ensembles import ensemble, train_checkpoints
+from jaxrl_assist.ensembles import ensemble
 from jaxrl_assist.environments import origin
+from jaxrl_assist.runs.snapshots import train_checkpoints
 
 NAME = "opensim/Prosthetics-v2"
 SEEN = {"planar": True, "observation": "relative", "action_repeat": 20}

@@ -1,4 +1,4 @@
-"""Ensembles need no simulator, so they are tested on policies small enough to work out by hand."""
+"""Ensembles of policies that are small enough to work out by hand."""
 
 import jax.numpy as jnp
 import numpy as np
