@@ -68,7 +68,9 @@ class NativeEnv:
         """The leaves of `physics` may be traced, and may have shape (num_envs,)."""
         bank = self.bank
         key, pick_key, begin_key = jax.random.split(fast_key(key), 3)
-        index = jax.random.randint(pick_key, (self.num_envs,), 0, len(bank.female))
+        # Evaluation repeats no start if it can help it, so that its episodes are independent.
+        repeats = not self.evaluation or self.num_envs > len(bank.female)
+        index = jax.random.choice(pick_key, len(bank.female), (self.num_envs,), repeats)
         start = jax.tree.map(lambda x: jnp.asarray(x)[..., index], bank)
         state, obs = self.begin(begin_key, start, physics or self.physics)
         return state._replace(key=key), obs

@@ -122,7 +122,7 @@ def _carry(model: Model, world: World, view: View, food: Food) -> Food:
     seat = stored(food.seat + ROLL * (vacant - SLIDE * spoon[2, (0, 2, 1), :] - food.seat))
     falling = food.velocity + seconds * GRAVITY
     support = speed - falling
-    hold = jnp.cos(seat[:, 2] * world.physics.food_hold)
+    hold = jnp.cos(jnp.minimum(seat[:, 2] * world.physics.food_hold, np.pi))
     tips = g.dot(support, spoon[:, 1]) < g.norm(support) * hold
     loose = food.loose[:, None]
     flown = food.position + seconds * (food.velocity + falling) / 2
