@@ -75,7 +75,7 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         self.engine.restart()
         self.task = self._make_task()
         self.task.set_seed(seed)
-        return _flat(self.engine.begin(self.task)), {"success": 0.0, "force_on_human": 0.0}
+        return _flat(self.engine.begin(self.task)), _info(0, 0)
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         self._require_episode()
@@ -91,10 +91,7 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
             reward, done, info = (value["robot"] for value in shared)
         else:
             obs, reward, done, info = self.task.step(action)
-        info = {
-            "success": float(info["task_success"]),
-            "force_on_human": float(info["total_force_on_human"]),
-        }
+        info = _info(info["task_success"], info["total_force_on_human"])
         return _flat(obs), float(reward), False, bool(done), info
 
     def render(self) -> Any:
@@ -112,6 +109,13 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
     def _require_episode(self) -> None:
         if self.engine.client < 0:
             raise gymnasium.error.ResetNeeded("call reset() first")
+
+
+def _info(success: float, force: float) -> dict[str, float]:
+    """`is_success` is the name that Stable-Baselines3 reads."""
+    return dict.fromkeys(("success", "is_success"), float(success)) | {
+        "force_on_human": float(force)
+    }
 
 
 def _flat(obs: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:

@@ -67,7 +67,8 @@ class Arm(Task):
 
     def info(self, sim: Simulation, target: np.ndarray) -> dict[str, float]:
         distance = math.dist(self._hand(sim), self._goal(*target.tolist()))
-        return {"distance": distance, "success": float(distance < CLOSE_ENOUGH)}
+        success = float(distance < CLOSE_ENOUGH)
+        return {"distance": distance, "success": success, "is_success": success}
 
     def _hand(self, sim: Simulation) -> list[float]:
         return xyz(sim.parts["markers"][self.hand].getLocationInGround(sim.state))[:2]
