@@ -4,14 +4,18 @@ import flax.linen as nn
 import optax
 
 import jaxrl_assist as ja
+from jaxrl_algorithms.networks import flatten
 
 
 class Residual(nn.Module):
-    """Observations (batch, ...) to features (batch, width). The algorithm adds its own head."""
+    """Observations (batch, ...) to features (batch, width). The algorithm adds its own head.
+
+    A dictionary observation arrives as a dictionary, which `flatten` joins into one matrix.
+    """
 
     @nn.compact
     def __call__(self, obs):
-        x = nn.Dense(32)(obs)
+        x = nn.Dense(32)(flatten(obs))
         return x + nn.Dense(32)(nn.gelu(nn.LayerNorm()(x)))
 
 

@@ -33,6 +33,11 @@ def make(name: str | Callable[..., Any], num_envs: int = 1, runs: int = 1, **opt
             environment serves any number.
         options: for the environment, and on a bridge for `jaxrl_bridges.Pool`.
     """
+    if not (callable(name) or isinstance(name, str)):
+        raise ValueError(
+            f"give a name, or the class or function that builds the {type(name).__name__}: "
+            "each worker builds its own"
+        )
     if not 1 <= num_envs <= MAX_ENVS:
         raise ValueError(f"num_envs must be from 1 to {MAX_ENVS}, got {num_envs}")
     if callable(name) or names_a_bridge(name):

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl_algorithms import collect
-from jaxrl_algorithms.env import Env
+from jaxrl_algorithms.env import Env, check_env
 from jaxrl_algorithms.policy import Policy
 from jaxrl_algorithms.task import where_rows
 from jaxrl_assist.environments import is_bridge
@@ -71,6 +71,9 @@ def evaluate(policy: Any, env: Env, episodes: int = 100, seed: int = 0) -> Evalu
     takes over the simulators of run 0. Policies of one shape share one compilation. Returns are
     sums of `info["unshaped_reward"]` where the environment reports it.
     """
+    check_env(env)
+    if not callable(policy):
+        raise ValueError(f"{policy!r:.80} is no policy: use `run.policy()` or `load_policy(path)`")
     if not 1 <= episodes <= MAX_EPISODES:
         raise ValueError(f"episodes must be from 1 to {MAX_EPISODES}, got {episodes}")
     bridge: Any = env if is_bridge(env) else None

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,6 +11,7 @@ import jaxrl_assist as ja
 from jaxrl_assist.cli import COMMANDS, main
 from jaxrl_assist.files import csv_text
 from tests.faulty import COUNTER
+from tests.probes import Match
 
 ENV = f"gymnasium/{COUNTER}"
 TINY = "--hidden 8 --rollout-steps 10 --epochs 2 --minibatches 1 --num-envs 4 --workers 0"
@@ -64,6 +66,7 @@ def test_sigterm_saves_a_background_job(tmp_path):
             assert any("return=" in text for text in job.stderr)
         finally:
             job.terminate()
+        assert "--resume" in job.stderr.read()
         assert job.wait(120) == 130
     assert np.load(tmp_path / "seed-0/checkpoint.npz")["state/iteration"] > 0
 
@@ -101,7 +104,9 @@ assert not any(name.startswith(("jax", "flax", "gym")) for name in sys.modules)
         ("train dqn drinking --out {run} --resume", "holds a run of ppo"),
         ("eval {run}/nowhere", "is not a run"),
         ("eval {run} --run-seed 7", "seeds 0 to 1, not 7"),
-        ("eval {run} --env gymnasium/CartPole-v1 --workers 0", "of shape (2,), got (10, 4)"),
+        ("eval {run} --env gymnasium/CartPole-v1 --workers 0", "(10, 4); it was trained on"),
+        ("eval {run}/seed-0 --run-seed 1", "is a single policy"),
+        ("train ppo gymnasium/absent:Chair-v0", "put its folder on PYTHONPATH"),
         ("eval {run}/run.json", "not written by jaxrl-assist"),
         ("plot {run} --metric reward", "no metric 'reward'"),
         ("plot {run} --out {run}/run.json", "exists already"),
@@ -119,6 +124,19 @@ def test_mistakes_get_one_line(line, words, run, capfd, tmp_path, monkeypatch):
     assert (out, err.count("\n")) == ("", 1)
     assert words in err
     assert not any(tmp_path.iterdir())
+
+
+def test_slips_in_python_name_their_remedy():
+    world = gymnasium.make("CartPole-v1")
+    for slip, remedy in [
+        (lambda: ja.make(world), "the class or function"),
+        (lambda: ja.ppo(world), "`make` builds one"),
+        (lambda: ja.sac(Match(discrete=False)), "`Batched` from a task"),
+        (lambda: ja.td3(ja.make("drinking"), ja.DDPGConfig()), "needs a TD3Config"),
+        (lambda: ja.evaluate("runs/feeding", ja.make("drinking")), "load_policy"),
+    ]:
+        with pytest.raises(ValueError, match=remedy):
+            slip()
 
 
 def test_envs_lists_and_filters(command):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_algorithms.config import Config
-from jaxrl_algorithms.env import Env
+from jaxrl_algorithms.env import Env, check_env
 from jaxrl_algorithms.policy import Policy
 
 # A NamedTuple that holds everything, with at least `config` and `iteration` (a uint32 scalar).
 State: TypeAlias = Any
 Metrics: TypeAlias = dict[str, Array]
+Kind = TypeVar("Kind", bound=Config)
 
 
 class Init(Protocol):
@@ -51,6 +52,16 @@ class Agent:
     def iterate(self, state: State, iterations: int) -> tuple[State, Metrics]:
         """`step`, `iterations` times. Metrics have shape (iterations,)."""
         return jax.lax.scan(lambda state, _: self.step(state), state, length=iterations)
+
+
+def checked(env: Env, config: Kind | None, kind: type[Kind]) -> Kind:
+    """Check a factory's arguments. Return `config`, or for None the default of this `kind`."""
+    check_env(env)
+    config = kind() if config is None else config
+    if not isinstance(config, kind):
+        raise ValueError(f"this algorithm needs a {kind.__name__}, got a {type(config).__name__}")
+    config.check()
+    return config
 
 
 def steps_taken(iteration: Array, steps_per_iteration: int) -> Array:

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from jaxrl_algorithms.actor_critic import ActorCritic, ActorCriticConfig, Member
-from jaxrl_algorithms.agent import Metrics
+from jaxrl_algorithms.agent import Metrics, checked
 from jaxrl_algorithms.config import setting
 from jaxrl_algorithms.env import Env, Obs
 from jaxrl_algorithms.exploration import NOISES
@@ -42,8 +42,7 @@ def ddpg(
             vector, and otherwise as the pair (observation, action).
         optimizer: a function of the learning rate.
     """
-    base = config or DDPGConfig()
-    base.check()
+    base = checked(env, config, DDPGConfig)
     networks = ActorCritic("ddpg", env, base, (actor, critic), outputs=1, critics=1)
     return off_policy("ddpg", env, base, deterministic_rule(networks, base), optimizer)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl_algorithms.agent import Metrics
+from jaxrl_algorithms.agent import Metrics, checked
 from jaxrl_algorithms.config import setting
 from jaxrl_algorithms.env import Discrete, Env, Obs
 from jaxrl_algorithms.networks import example_features
@@ -53,8 +53,8 @@ def dqn(
         critic: a torso, from encoded observations (batch, ...) to features (batch, width).
         optimizer: a function of the learning rate.
     """
-    base, space, action_space = config or DQNConfig(), env.observation_space, env.action_space
-    base.check()
+    base = checked(env, config, DQNConfig)
+    space, action_space = env.observation_space, env.action_space
     if not isinstance(action_space, Discrete):
         raise ValueError("dqn needs discrete actions: for continuous ones use ddpg, td3 or sac")
     q_network = network(base, critic, action_space.n)

@@ -96,3 +96,12 @@ class Env(Protocol):
 
     def step(self, state: EnvState, action: Array) -> tuple[EnvState, Step]:
         """Apply `action`, of shape (num_envs, *action_space.shape)."""
+
+
+def check_env(env: Any) -> None:
+    """Refuse what is easily mistaken for an `Env`: a name, a `Task` or a Gymnasium environment."""
+    if not hasattr(env, "num_envs") or hasattr(env, "unwrapped"):
+        raise ValueError(
+            f"this needs an Env, got a {type(env).__name__}: `make` builds one from a name or "
+            "a Gymnasium class, and `Batched` from a task in JAX"
+        )

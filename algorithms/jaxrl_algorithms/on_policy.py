@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,9 +42,6 @@ class OnPolicyConfig(Config, kw_only=True):
     episodic: bool = setting(
         False, "time limits end the return, and the critic sees the steps and return so far"
     )
-
-
-Kind = TypeVar("Kind", bound=OnPolicyConfig)
 
 
 class Setup(NamedTuple):
@@ -93,15 +90,6 @@ class Rollout(NamedTuple):
     action: Array  # before scaling and clipping
     log_prob: Array
     steps: Step  # with the rewards scaled
-
-
-def checked(config: Kind | None, kind: type[Kind]) -> Kind:
-    """`config` if it is a sound one of this `kind`, or the default for None."""
-    config = kind() if config is None else config
-    if not isinstance(config, kind):
-        raise ValueError(f"this algorithm needs a {kind.__name__}, got a {type(config).__name__}")
-    config.check()
-    return config
 
 
 def init(setup: Setup, key: Array, run: ArrayLike = 0, config: Any = None) -> OnPolicyState:

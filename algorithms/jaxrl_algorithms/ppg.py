@@ -16,7 +16,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_algorithms import on_policy, ppo
-from jaxrl_algorithms.agent import Agent, Metrics
+from jaxrl_algorithms.agent import Agent, Metrics, checked
 from jaxrl_algorithms.config import setting
 from jaxrl_algorithms.env import Env, Obs, shaped_like
 from jaxrl_algorithms.losses import cloning_loss, value_loss
@@ -71,7 +71,7 @@ def ppg(
     optimizer: Optimizer = adam,
 ) -> Agent:
     """PPG. The arguments are those of `ppo`."""
-    setup = ppo.feedforward(env, on_policy.checked(config, PPGConfig), actor, critic, optimizer)
+    setup = ppo.feedforward(env, checked(env, config, PPGConfig), actor, critic, optimizer)
     check_divides(
         ("auxiliary_minibatches", setup.config.auxiliary_minibatches),
         ("num_envs x rollout_steps", setup.rows),

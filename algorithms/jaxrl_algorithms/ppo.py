@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxrl_algorithms import on_policy
 from jaxrl_algorithms.advantage import gae, standardise, successor_values
-from jaxrl_algorithms.agent import Agent, Metrics
+from jaxrl_algorithms.agent import Agent, Metrics, checked
 from jaxrl_algorithms.config import setting
 from jaxrl_algorithms.env import Env
 from jaxrl_algorithms.losses import Targets, clipped_loss, row_weights, value_loss
@@ -49,7 +49,7 @@ def ppo(
         actor, critic: torsos, from encoded observations (batch, ...) to features (batch, width).
         optimizer: a function of the learning rate.
     """
-    setup = feedforward(env, on_policy.checked(config, PPOConfig), actor, critic, optimizer)
+    setup = feedforward(env, checked(env, config, PPOConfig), actor, critic, optimizer)
     return on_policy.agent("ppo", setup, experience, improve_policy, improve_value)
 
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_algorithms import on_policy, ppo
-from jaxrl_algorithms.agent import Agent, Metrics
+from jaxrl_algorithms.agent import Agent, Metrics, checked
 from jaxrl_algorithms.config import setting
 from jaxrl_algorithms.env import Env, Obs
 from jaxrl_algorithms.memory import CELLS, Carry, Recurrent, Sequences
@@ -58,7 +58,7 @@ def recurrent_ppo(
             By default the memory takes the observations themselves.
         optimizer: a function of the learning rate.
     """
-    config = on_policy.checked(config, RecurrentPPOConfig)
+    config = checked(env, config, RecurrentPPOConfig)
     length, steps = config.sequence_length, config.rollout_steps
     check_divides(("sequence_length", length), ("rollout_steps", steps))
     check_divides(

@@ -10,7 +10,7 @@ import optax
 from jax import Array
 
 from jaxrl_algorithms.actor_critic import ActorCritic, ActorCriticConfig, Member
-from jaxrl_algorithms.agent import Metrics
+from jaxrl_algorithms.agent import Metrics, checked
 from jaxrl_algorithms.config import setting
 from jaxrl_algorithms.distributions import Gaussian
 from jaxrl_algorithms.env import Env, Obs
@@ -48,8 +48,7 @@ def sac(
     optimizer: Optimizer = optax.adam,
 ) -> OffPolicyAgent:
     """SAC, for continuous actions with finite bounds. The arguments are those of `ddpg`."""
-    base = config or SACConfig()
-    base.check()
+    base = checked(env, config, SACConfig)
     networks = ActorCritic("sac", env, base, (actor, critic), outputs=2, critics=2)
     size = networks.action_size
 

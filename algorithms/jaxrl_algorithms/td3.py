@@ -7,6 +7,7 @@ import optax
 from jax import Array
 
 from jaxrl_algorithms.actor_critic import ActorCritic
+from jaxrl_algorithms.agent import checked
 from jaxrl_algorithms.config import setting
 from jaxrl_algorithms.ddpg import DDPGConfig, deterministic_rule
 from jaxrl_algorithms.env import Env
@@ -29,8 +30,7 @@ def td3(
     optimizer: Optimizer = optax.adam,
 ) -> OffPolicyAgent:
     """TD3, for continuous actions with finite bounds. The arguments are those of `ddpg`."""
-    base = config or TD3Config()
-    base.check()
+    base = checked(env, config, TD3Config)
     networks = ActorCritic("td3", env, base, (actor, critic), outputs=1, critics=2)
     rule = deterministic_rule(networks, base, base.policy_delay, _smooth)
     return off_policy("td3", env, base, rule, optimizer)

@@ -27,6 +27,10 @@ class Recipe:
             return cls(_find_spec(source), options)  # `gymnasium.spec` lacks "module:id"
         except gym.error.Error as error:
             raise ValueError(f"Gymnasium has no environment {source!r}: {error}") from error
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError(
+                f"{error} For a file of your own, put its folder on PYTHONPATH."
+            ) from error
 
     def __call__(self) -> gym.Env[Any, Any]:
         if callable(self.source):

@@ -42,7 +42,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         from jaxrl_assist.ensembles import ensemble
 
         policies = [ensemble([*policies, *args.ensemble])]
-    name, options = trained.environment_for(policies[0].numpy.graph, args.env)
+    header = policies[0].numpy.graph
+    name, options = trained.environment_for(header, args.env)
     options["num_envs"] = min(max(args.episodes, 1), JAX_ENVS)
     if names_a_bridge(name):
         # Spares would prepare episodes that are never played.
@@ -51,11 +52,17 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         raise ValueError("OpenSim's tasks are scored at reference fidelity: drop --fidelity")
     flags.use_compilation_cache()
     with opened(name, **options | flags.env_flags(args)) as env:
-        scores = [evaluate(policy, env, args.episodes, args.seed) for policy in policies]
+        try:
+            scores = [evaluate(policy, env, args.episodes, args.seed) for policy in policies]
+        except ValueError as error:
+            if header.get("env") in (None, name):
+                raise
+            raise ValueError(f"{error}; it was trained on {header['env']}") from error
     summaries = [score.summary() for score in scores]
     means = [score.mean_return for score in scores]
     return {
         "env": name,
+        "trained_on": header.get("env"),
         "episodes": args.episodes,
         **{key: np.mean([summary[key] for summary in summaries]) for key in summaries[0]},
         # With several training seeds, they are the samples: their episodes are not independent.

@@ -2,7 +2,9 @@
 
 import argparse
 import dataclasses
+import logging
 import math
+import shlex
 import signal
 import time
 from pathlib import Path
@@ -10,6 +12,9 @@ from typing import Any
 
 from jaxrl_assist.cli import flags
 from jaxrl_assist.registry import CONFIGS, algorithm, config_from
+from jaxrl_assist.runs import DEFAULT_LAG
+
+log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
@@ -34,7 +39,10 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         help="act for whichever simulators are ready, and learn while they step (off-policy)",
     )
     parser.add_argument(
-        "--max-lag", type=flags.count, metavar="N", help="updates that acting may be behind (64)"
+        "--max-lag",
+        type=flags.count,
+        metavar="N",
+        help=f"updates that acting may be behind ({DEFAULT_LAG})",
     )
     flags.add_env_flags(parser)
     if name := next((word for word in argv if word in CONFIGS), None):
@@ -84,6 +92,10 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             agent = algorithm(args.algorithm)[0](env, config)
             every = args.checkpoint_seconds
             done = train(agent, out=out, resume=args.resume, checkpoint_seconds=every, **plan)
+    except KeyboardInterrupt:
+        if folder.settings_file(out).exists():
+            log.info("saved: go on by adding --out %s --resume", shlex.quote(str(out)))
+        raise
     finally:
         signal.signal(signal.SIGTERM, previous)
     returns = [

@@ -17,6 +17,7 @@ import numpy as np
 
 from jaxrl_algorithms.agent import Agent, State
 from jaxrl_algorithms.off_policy import OffPolicyAgent
+from jaxrl_assist.runs import DEFAULT_LAG
 from jaxrl_assist.runs.halves import Halves, halves, padded
 from jaxrl_assist.runs.learner import Arrival, Learner
 from jaxrl_assist.runs.loop import Block, Loop, uninterrupted
@@ -24,7 +25,6 @@ from jaxrl_assist.runs.program import CHUNK_SECONDS
 from jaxrl_assist.runs.seed import Seed
 from jaxrl_bridges.spaces import pack
 
-DEFAULT_LAG = 64
 PATIENCE = 0.02  # seconds that a ready simulator may wait for others to share its call
 ACTING_STREAM = 0xAC7  # folded into a state's key, which parts the actor's from the learner's
 

@@ -17,6 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import jaxrl_assist as ja
 from jaxrl_assist.plots import learning_curves
 from jaxrl_assist.runs.checkpoint import load_checkpoint, save_checkpoint
+from jaxrl_assist.runs.folder import architecture_of
 from jaxrl_assist.runs.metrics import read_metrics
 from tests.faulty import COUNTER, Counter, wait_until
 from tests.probes import Match
@@ -154,6 +155,15 @@ def test_fine_tuning_starts_from_the_stored_networks(agent, tmp_path):
         ja.train(ja.ppo(other, CONFIG.replace(activation="relu")), 32, init=source.out)
     moved = ja.train(frozen, 64, seed=9, init=tmp_path / "gone", out=out, resume=True)
     assert moved.steps == 64
+
+
+def test_a_run_from_before_a_field_existed_has_its_default(agent, tmp_path):
+    train(agent, 1, tmp_path)
+    settings = json.loads((tmp_path / "run.json").read_text())
+    del settings["config"]["episodic"]
+    (tmp_path / "run.json").write_text(json.dumps(settings))
+    assert architecture_of(tmp_path, "ppo")["episodic"] is False
+    assert train(agent, 2, tmp_path, resume=True).steps == 2 * STEP
 
 
 def test_own_networks_and_optimisers_train_store_and_reload(tmp_path):
