@@ -13,7 +13,8 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument("--env", help="where to play (where it was trained)")
     parser.add_argument("--seed", type=flags.count, default=0, metavar="S", help="of the episode")
     parser.add_argument("--seconds", type=float, default=20.0, help="at most this long (20)")
-    flags.add_output_flags(parser, "episode.gif beside the policy; or a .webp or .png")
+    where = "episode.gif beside the policy, or ./TASK.gif for pretrained/TASK"
+    flags.add_output_flags(parser, f"{where}; may also be a .webp or .png")
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:

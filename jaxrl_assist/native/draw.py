@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from jaxrl_algorithms import parallel
 from jaxrl_assist.native import contacts
@@ -17,7 +17,7 @@ from jaxrl_assist.native.world import DT, SUBSTEPS
 
 RATE = round(1 / (DT * SUBSTEPS))  # frames a second
 WIDTH, HEIGHT, FOCAL = 640, 480, 640.0  # pixels
-MARKER_RADIUS = 0.007  # m
+MARKER_RADIUS, RING_RADIUS = 0.007, 13  # m, pixels
 MARCHES, CLOSE = 24, 5e-4  # a ray's most steps, and the distance in m that counts as a hit
 
 WALL, FLOOR = (232, 237, 242), (205, 211, 218)
@@ -52,20 +52,28 @@ class Canvas:
         for shape in shapes:
             self._paint(shape, self.colour, self.depth)
 
-    def picture(self, shapes: list[Shape]) -> Image.Image:
+    def picture(self, shapes: list[Shape], markers: np.ndarray, shown: np.ndarray) -> Image.Image:
+        """The background and `shapes`, with those of `markers` (n, 3) that are `shown` (n,)."""
         colour, depth = self.colour.copy(), self.depth.copy()
-        for shape in shapes:
+        dots = [Shape(np.eye(3), x, np.zeros(3), MARKER_RADIUS, MARKER) for x in markers[shown]]
+        for shape in shapes + dots:
             self._paint(shape, colour, depth)
-        # A GIF's own choice of palette would drop the rare colour of the markers.
-        return Image.fromarray(colour).quantize(method=Image.Quantize.MAXCOVERAGE).convert("RGB")
+        picture = Image.fromarray(colour)
+        if len(markers) == 1:  # a lone target may lie behind the arm, so nothing hides its ring
+            (centre,) = self._pixels(markers).tolist()
+            ImageDraw.Draw(picture).circle(centre, RING_RADIUS, outline=MARKER, width=3)
+        return picture
+
+    def _pixels(self, points: np.ndarray) -> np.ndarray:
+        seen = (points - self.eye) @ self.axes.T
+        return FOCAL * seen[:, :2] / np.maximum(seen[:, 2:], 1e-3) + (WIDTH / 2, HEIGHT / 2)
 
     def _paint(self, shape: Shape, colour: np.ndarray, depth: np.ndarray) -> None:
         outer = (shape.half + shape.radius).astype("f")[:, None]
         corners = (
             shape.centre + (outer * (2 * np.indices((2, 2, 2)).reshape(3, 8) - 1)).T @ shape.axes.T
         )
-        seen = (corners - self.eye) @ self.axes.T
-        pixels = FOCAL * seen[:, :2] / np.maximum(seen[:, 2:], 1e-3) + (WIDTH / 2, HEIGHT / 2)
+        pixels = self._pixels(corners)
         (left, top), (right, bottom) = np.clip(
             [pixels.min(0), pixels.max(0) + 2], 0, (WIDTH, HEIGHT)
         ).astype(int)
@@ -117,8 +125,8 @@ def play(
         if not frames:
             base = np.asarray(state.world.start.base[..., 0])
             canvas.fix([*_fixtures(model, base), *map(_capsule, body[moving:])])
-        dots = [Shape(np.eye(3), x, np.zeros(3), MARKER_RADIUS, MARKER) for x in markers[shown]]
-        frames.append(canvas.picture([*_robot(model, arm), *map(_capsule, body[:moving]), *dots]))
+        shapes = [*_robot(model, arm), *map(_capsule, body[:moving])]
+        frames.append(canvas.picture(shapes, markers, shown))
         total += float(reward)
     return frames, total, len(frames)
 
