@@ -227,6 +227,8 @@ def test_the_picture_shows_the_muscles_at_work(walker):
             walker.step(np.full(19, excitation))
         picture = walker.render()
         assert (picture.shape, picture.dtype) == ((480, 640, 3), np.uint8)
-        return ((picture[..., 0] > 180) & (picture[..., 1] < 80)).sum()
+        red = (picture[..., 0] > 180) & (picture[..., 1] < 80)
+        assert red[-24:].any()  # the key
+        return red[:-24].sum()
 
     assert red_pixels(0) == 0 and red_pixels(1) > 500

@@ -9,11 +9,12 @@ from jaxrl_bridges.opensim.library import opensim
 from jaxrl_bridges.opensim.readout import xyz
 from jaxrl_bridges.opensim.simulation import STEP_SECONDS, Simulation
 
-WIDTH, HEIGHT, SIDE_WIDTH = 640, 480, 440
+WIDTH, HEIGHT, KEY_HEIGHT = 640, 480, 24
+VIEW = np.array([WIDTH // 2, HEIGHT - KEY_HEIGHT])  # pixels, of each of the two
 OVERSAMPLING = 2
 PAPER, GROUND, INK, TARGET = (250, 250, 247), (222, 222, 214), (60, 60, 66), (30, 150, 80)
 BONE, FAR_BONE, PROSTHESIS = (70, 70, 78), (160, 160, 168), (230, 150, 20)
-SLACK, TENSE = np.array([110, 150, 225]), np.array([220, 35, 35])
+SLACK, TENSE = (110, 150, 225), (220, 35, 35)
 
 
 class Stroke(NamedTuple):
@@ -35,24 +36,38 @@ def draw(sim: Simulation, target: np.ndarray) -> np.ndarray:
         above = centre + np.array([0, 0.88, 0])
         tip = (above + 0.3 * target).tolist()
         strokes += [Stroke([above.tolist(), tip], 0.006, TARGET), Stroke([tip], 0.018, TARGET)]
-    picture = Image.new("RGB", (WIDTH, HEIGHT))
-    picture.paste(_view(strokes, centre, span, SIDE_WIDTH, (1, 0, 0), walker))
-    picture.paste(
-        _view(strokes, centre, span, WIDTH - SIDE_WIDTH, (0, 0, -1), walker), (SIDE_WIDTH, 0)
-    )
+    picture = Image.new("RGB", (WIDTH, HEIGHT), PAPER)
+    picture.paste(_view(strokes, centre, span, (1, 0, 0), walker))
+    picture.paste(_view(strokes, centre, span, (0, 0, -1), walker), (WIDTH // 2, 0))
     pen = ImageDraw.Draw(picture)
-    pen.line([SIDE_WIDTH, 0, SIDE_WIDTH, HEIGHT], GROUND)
+    pen.line([WIDTH // 2, 0, WIDTH // 2, HEIGHT - KEY_HEIGHT], GROUND)
     pen.text((10, 8), f"side   {sim.moment.steps * STEP_SECONDS:.2f} s", INK, font_size=14)
-    pen.text((SIDE_WIDTH + 10, 8), "front", INK, font_size=14)
+    pen.text((WIDTH // 2 + 10, 8), "front", INK, font_size=14)
+    key = {PROSTHESIS: "prosthesis", FAR_BONE: "left side", TARGET: "target" + walker * " velocity"}
+    drawn = {stroke.colour for stroke in strokes}
+    used = {colour: name for colour, name in key.items() if colour in drawn}
+    _key(pen, {SLACK: "slack muscle", TENSE: "active muscle"} | used)
     return np.array(picture)
 
 
+def _key(pen: ImageDraw.ImageDraw, names: dict[tuple[int, int, int], str]) -> None:
+    y = HEIGHT - KEY_HEIGHT // 2
+    for index, (colour, name) in enumerate(names.items()):
+        x = 10 + 124 * index
+        pen.line([x, y, x + 16, y], colour, 4)
+        pen.text((x + 22, y), name, INK, anchor="lm", font_size=13)
+
+
 def _view(
-    strokes: list[Stroke], centre: np.ndarray, span: float, width: int, right: Any, floor: bool
+    strokes: list[Stroke], centre: np.ndarray, span: float, right: Any, floor: bool
 ) -> Image.Image:
     """A parallel projection `span` metres high, with the world's axis `right` to the right."""
-    size = np.array([width, HEIGHT]) * OVERSAMPLING
+    size = VIEW * OVERSAMPLING
     scale, axes = size[1] / span, np.array([right, (0, -1, 0)])
+    # Slide sideways, if need be, to keep a limb that swings far out in view.
+    across = (np.concatenate([stroke.points for stroke in strokes]) - centre) @ axes[0]
+    reach = size[0] / 2 / scale - 0.1
+    centre = centre + axes[0] * np.clip(0, across.max() - reach, across.min() + reach)
     picture = Image.new("RGB", tuple(size), PAPER)
     pen = ImageDraw.Draw(picture)
     if floor:
@@ -113,6 +128,6 @@ def _muscles(sim: Simulation) -> list[Stroke]:
     for muscle in sim.parts["muscles"].values():
         path = muscle.getGeometryPath().getPathPointSet()
         points = [xyz(p.getLocationInGround(sim.state)) for p in path if p.isActive(sim.state)]
-        colour = SLACK + (TENSE - SLACK) * np.clip(muscle.getActivation(sim.state), 0, 1)
+        colour = SLACK + np.subtract(TENSE, SLACK) * np.clip(muscle.getActivation(sim.state), 0, 1)
         strokes.append(Stroke(points, 0.004, tuple(colour.astype(int).tolist())))
     return strokes
