@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxrl_assist.files import PathLike, save_figure
-from jaxrl_assist.runs.folder import METRICS, read_settings, seed_folder
+from jaxrl_assist.runs.folder import METRICS, read_settings, seed_folder, settings_file
 from jaxrl_assist.runs.metrics import merge, read_metrics
 from jaxrl_assist.stats import half_interval
 
@@ -45,12 +45,16 @@ def plot(
     """Each run's mean over its seeds, in its 95% confidence band. `out` is a picture to write."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7, 4.2), layout="constrained")
-    named = [
-        (f"{Path(run).resolve().name}: {read_settings(run)['algorithm']}", run)
-        for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)
-    ]
-    draw_curves(figure.subplots(), named, metric)
+    named = []
+    for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
+        if settings_file(run, "sweep").exists():
+            picture = Path(run, "heat_map.png")
+            raise ValueError(f"{run} is a sweep, which keeps no curves: it ends with {picture}")
+        named.append((f"{Path(run).resolve().name}: {read_settings(run)['algorithm']}", run))
+    figure = Figure(figsize=(7, 4.2 + 0.2 * len(named)), layout="constrained")
+    if not draw_curves(figure.subplots(), named, metric):
+        which = ", ".join(str(run) for _, run in named)
+        raise ValueError(f"nothing to plot: {_nothing(metric)} in {which}")
     if out is not None:
         save_figure(figure, out)
     return figure
@@ -58,21 +62,32 @@ def plot(
 
 def draw_curves(
     axes: Any, runs: Sequence[tuple[str, PathLike]], metric: str = "episode_return"
-) -> None:
-    """Draw runs, each given with its label, on Matplotlib's `axes`."""
+) -> bool:
+    """Draw runs, each given with its label, on Matplotlib's `axes`. False if all are empty."""
     from matplotlib.ticker import EngFormatter
+    from matplotlib.transforms import offset_copy
 
-    lines, labels, names = [], [], set()
-    for label, run in runs:
+    envs = [read_settings(run)["env"] or "" for _, run in runs]
+    title = envs[0] if len(set(envs)) == 1 else ""
+    lines, labels = [], []
+    for (label, run), env in zip(runs, envs, strict=True):
         steps, curves = learning_curves(run, metric)
         mean, half = np.nanmean(curves, axis=0), half_interval(curves)
         lines += axes.plot(steps, mean, marker="o" if len(steps) < 5 else None)
         axes.fill_between(steps, mean - half, mean + half, alpha=0.2, color=lines[-1].get_color())
         seeds = f"{len(curves)} seeds, 95% band" if len(curves) > 1 else "1 seed"
-        labels.append(f"{label} ({seeds})")
-        names.add(read_settings(run)["env"] or "")
+        where = f" on {env}" if env != title else ""
+        labels.append(f"{label}{where} ({seeds if len(steps) else _nothing(metric)})")
     axes.set(xlabel="environment steps", ylabel=metric.replace("_", " "), xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
-    for text in [axes.set_title(", ".join(sorted(names))), *axes.legend(lines, labels).get_texts()]:
+    below = offset_copy(axes.transAxes, axes.figure, y=-30, units="points")  # clear of the label
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+    legend = axes.legend(lines, labels, fontsize="small", frameon=False, **place)
+    for text in [axes.set_title(title), *legend.get_texts()]:
         text.set_parse_math(False)  # names are the user's text
+    return any(len(line.get_xdata()) for line in lines)
+
+
+def _nothing(metric: str) -> str:
+    return "no episode has ended" if metric.startswith("episode_") else f"no {metric} is logged"

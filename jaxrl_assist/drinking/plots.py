@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 # On the same seeds the two tabular learners' returns can coincide, so one line is dashed.
 STYLES = {"q-learning": ("C0", "-"), "sarsa": ("C1", "--"), "dqn": ("C2", "o-")}
+RANDOM_DQN = "dqn (acts at random while it learns, so its return stays low)"
 
 
 def training_figure(comparison: "Comparison", settings: str) -> Figure:
     """Return and variation by episode on each model, for as long as half the seeds still run."""
     figure = Figure(figsize=(10, 6.5), layout="constrained")
-    figure.suptitle(f"Training with settings={settings}")
     axes = figure.subplots(2, 2, sharex="col")
     for (solver, model, used), runs in comparison.runs.items():
         if used != settings or runs.returns is None:
@@ -33,10 +33,14 @@ def training_figure(comparison: "Comparison", settings: str) -> Figure:
         _band(top, solver, x, mean - margin, mean, mean + margin)
         _band(bottom, solver, x, *np.nanpercentile(variation[:, shown], [25, 50, 75], axis=0))
         top.set_title(model)
-        top.legend()
+        figure.suptitle(f"Training with settings={settings}, seeds={len(returns)}")
         bottom.set(yscale="log", xlabel="episode")
     axes[0, 0].set_ylabel("return: mean, 95% interval")
     axes[1, 0].set_ylabel("largest update, or DQN's loss:\nmedian, quartiles")
+    lines, labels = axes[0, 0].get_legend_handles_labels()
+    if settings == "default":
+        labels = [RANDOM_DQN if label == "dqn" else label for label in labels]
+    figure.legend(lines, labels, loc="outside lower center", ncols=3)
     return figure
 
 
@@ -51,23 +55,22 @@ def replay_figure(rows: Sequence[Mapping[str, Any]], profile: ForceProfile) -> F
     time, force, roll = (
         np.array([row[name] for row in rows]) for name in ("time", "force", "roll")
     )
-    figure = Figure(figsize=(10, 4.5), layout="constrained")
-    left = figure.subplots()
-    left.plot(time, force, color="tab:red", linewidth=1, label="force")
-    left.axhline(profile.hold_to, color="tab:green", linestyle="--", label="raises above")
-    left.axhline(profile.hold_from, color="goldenrod", linestyle="--", label="lowers below")
+    figure = Figure(figsize=(10, 6), layout="constrained")
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 2))
     # Linear up to the holding region and logarithmic above, so that a spike leaves it readable.
-    left.set_yscale("symlog", linthresh=profile.hold_to)
-    left.axhline(profile.limit, color="black", linestyle=":", label="limit")
+    top.set_yscale("symlog", linthresh=profile.hold_to)
+    top.plot(time, force, color="tab:red", linewidth=1, label="force")
+    top.axhline(profile.hold_to, color="tab:green", linestyle="--", label="raises above")
+    top.axhline(profile.hold_from, color="goldenrod", linestyle="--", label="lowers below")
+    top.axhline(profile.limit, color="black", linestyle=":", label="limit")
     marks = [0, profile.hold_from, profile.hold_to, profile.limit]
-    left.set_yticks(marks, [f"{mark:g}" for mark in marks])
-    left.set(xlabel="time (s)", ylabel="force (N)")
-    right = left.twinx()
-    right.step(time, roll, where="post", color="tab:blue", linewidth=2, label="roll")
-    right.set_ylabel("roll (degrees)")
-    right.margins(y=0.15)
+    top.set_yticks(marks, [f"{mark:g}" for mark in marks])
+    top.set_ylabel(f"force (N)\nlinear to {profile.hold_to:g}, logarithmic above")
+    bottom.step(time, roll, where="post", color="tab:blue", linewidth=2, label="roll")
+    bottom.set(xlabel="time (s)", ylabel="roll (degrees)")
     if fault := next((row for row in rows if row["fault"]), None):
-        left.axvspan(fault["time"], time[-1], color="grey", alpha=0.2, label="fallback")
-        left.set_title(f"Fell back at {fault['time']:g} s: {fault['fault']}")
+        for axes, label in ((top, None), (bottom, "fallback")):
+            axes.axvspan(fault["time"], time[-1], color="grey", alpha=0.2, label=label)
+        top.set_title(f"Fell back at {fault['time']:g} s: {fault['fault']}")
     figure.legend(loc="outside lower center", ncols=6)
     return figure

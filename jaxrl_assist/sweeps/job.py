@@ -39,6 +39,14 @@ class Job:
         with agents.environment(self.env, self.options, len(runs["seed"])) as env:
             agents.run_all(factory, env, self.config, runs, self.budget, self.memory, record)
 
+    def title(self) -> str:
+        """Such as "ppo on drinking", less whichever has no name."""
+        env = None if isinstance(self.env, FiniteMDP) else self.env
+        if env is not None and not isinstance(env, str):
+            env, _ = origin(env)
+        names = (getattr(self.algorithm, "__name__", self.algorithm), env)
+        return " on ".join(name for name in names if isinstance(name, str) and name != "<lambda>")
+
     def settings(self, runs: Columns) -> dict[str, Any]:
         """What a resumed sweep must share with the stored one, under the keys of a run's."""
         env, options = self.env, self.options

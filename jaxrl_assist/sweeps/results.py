@@ -28,6 +28,7 @@ class Sweep:
     seeds: int
     metric: str
     table: dict[str, np.ndarray] = field(repr=False)
+    title: str = ""  # of the heat map: the algorithm and the environment
 
     def summary(self) -> list[dict[str, Any]]:
         """A row a setting, best first: each score's mean over seeds, and the metric's 95% interval.
@@ -58,6 +59,7 @@ class Sweep:
 
         Where several settings share a cell, it shows the one that ranks best.
         """
+        from matplotlib.colors import ListedColormap
         from matplotlib.figure import Figure
 
         metric = metric or self.metric
@@ -76,17 +78,22 @@ class Sweep:
         size = (max(6, 3 + 0.75 * len(x_labels)), 2.2 + 0.5 * len(y_labels))
         figure = Figure(figsize=size, layout="constrained")
         axes = figure.subplots()
-        image = axes.imshow(cells, origin="lower", aspect="auto")
+        # If all the cells read the same, a scale would show only rounding errors.
+        tied = len({f"{value:.5g}" for value in cells[np.isfinite(cells)]}) < 2
+        colours = ListedColormap(["lightgrey"]) if tied else None
+        image = axes.imshow(cells, colours, origin="lower", aspect="auto")
         for row, column in np.argwhere(np.isfinite(cells)):
             value = cells[row, column]
-            colour = "black" if np.asarray(image.norm(value)) > 0.55 else "white"
+            colour = "black" if tied or np.asarray(image.norm(value)) > 0.55 else "white"
             axes.text(column, row, f"{value:.5g}", ha="center", va="center", color=colour, size=8)
         axes.set_xticks(range(len(x_labels)), x_labels, rotation=30, ha="right")
         axes.set_yticks(range(len(y_labels)), y_labels)
         shared = len(filled) < len(rows)
         title = f"{metric}, mean of {self.seeds} seeds" + shared * "\n(each cell's best setting)"
-        axes.set(xlabel=x or "", ylabel=y or "", title=title)
-        figure.colorbar(image)
+        axes.set_title(f"{self.title}\n{title}".strip(), parse_math=False)
+        axes.set(xlabel=x or "", ylabel=y or "")
+        if not tied:
+            figure.colorbar(image)
         return figure
 
     def save(self, folder: PathLike) -> None:

@@ -90,7 +90,7 @@ def sweep(
             _finish(job, whole, book, ray, ray_options or {}, progress)
         scores = book.scores()
         table = {name: _typed(column) for name, column in runs.items()} | {metric: scores[metric]}
-        result = Sweep(tuple(space), seeds, metric, table | scores)
+        result = Sweep(tuple(space), seeds, metric, table | scores, job.title())
         book.publish(result)
     return result
 
