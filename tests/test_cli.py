@@ -57,6 +57,14 @@ def test_resume_needs_no_flags_again_and_refuses_changed_ones(run, command, capf
     assert command(f"train ppo {ENV} --out {run} --resume --steps 2400")["steps"] == 2400
 
 
+def test_fine_tuning_keeps_the_stored_sizes_and_discount(command, tmp_path):
+    line = f"train ppo {ENV} --steps 40 {TINY}"
+    command(f"{line} --gamma 0.5 --episodic --out {tmp_path}/first")
+    command(f"{line.replace('--hidden 8', '')} --init {tmp_path}/first --out {tmp_path}/tuned")
+    config = json.loads((tmp_path / "tuned/run.json").read_text())["config"]
+    assert (config["hidden"], config["gamma"], config["episodic"]) == ([8], 0.5, True)
+
+
 def test_sigterm_saves_a_background_job(tmp_path):
     line = f"train ppo {ENV} --steps 1e9 {TINY} --out {tmp_path}"
     deaf = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]  # to SIGINT, as a script's `&` makes a job

@@ -77,6 +77,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         plan |= {"seed": seeds[0], "seeds": len(seeds)}
     elif args.init:
         fields = dataclasses.asdict(config) | folder.architecture_of(args.init, args.algorithm)
+        # The stored critic's values are sums at this discount.
+        fields["gamma"] = folder.read_settings(args.init)["config"]["gamma"]
         config = config_from(args.algorithm, fields)
     config = config.replace(**flags.config_flags(args))
     config.check()
