@@ -107,6 +107,7 @@ class _Game:
     def __eq__(self, other: Any) -> bool:
         return self._original is other._original and self.episodes == other.episodes
 
+    @partial(jax.jit, static_argnums=0, inline=True)  # so that `_begin` and `_play` share a trace
     def advance(self, player: Any, collector: collect.Collector) -> Any:
         (policy, fresh), shape = player, self.env.action_space.shape
 
