@@ -157,7 +157,7 @@ def draw(cells: list[Cell], out: Path) -> None:
     begun = [cell for cell in cells if any(cell.folder(out).glob("*/policy.npz"))]
     if not (tasks := list(dict.fromkeys(cell.task for cell in begun))):
         return
-    figure = Figure(figsize=(4.4 * len(tasks), 3.6), layout="constrained")
+    figure = Figure(figsize=(4.4 * len(tasks), 4.4), layout="constrained")
     for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
         here = [cell for cell in begun if cell.task == task]
         axes.set_prop_cycle(color=[COLOURS[cell.column] for cell in here])

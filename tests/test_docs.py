@@ -18,6 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # Flags that cut a command short. The last of a repeated flag counts.
 BRIEFLY = {
+    "plot": "--metric value_loss",
     "train": "--steps 1",
     "eval": "--episodes 2",
     "render": "--seconds 0.2",
