@@ -36,7 +36,6 @@ CASES = {
         "train td3 gymnax/Pendulum-v1 --out out --steps 5000 --buffer-size {n}", 1_000_000
     ),
     "train-bridge": Case("train ppo gymnasium/CartPole-v1 --out out --steps {n}", 20_000),
-    "train-native": Case("train ppo native/FeedingBaxter --out out --steps {n}", 400_000),
     "eval": Case("eval pretrained/FeedingBaxter --episodes {n}", 100),
     "plot": Case("plot run --out out.png", 2, PPO + " --out run --steps 50000 --seeds {n}"),
     "render": Case("render pretrained/FeedingBaxter --out out.gif --seconds {n}", 2),
