@@ -54,7 +54,7 @@ class Sequences(NamedTuple):
     carry: Any  # (batch, size): the memory before the first step
 
 
-class Recurrent(Network):
+class Recurrent(Network, kw_only=True):
     """A torso, a recurrent cell of `size` units, a `decoder` and a head."""
 
     decoder: nn.Module

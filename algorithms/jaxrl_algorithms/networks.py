@@ -3,7 +3,6 @@
 Users bring their own torsos; the heads here fit them to an algorithm.
 """
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -98,7 +97,7 @@ class Network(nn.Module):
 
     torso: nn.Module
     head: nn.Module
-    inputs: int | None = dataclasses.field(default=None, kw_only=True)  # if not all the features
+    inputs: int | None = None  # how many of the features it takes, if not all
 
     def __call__(self, features: Obs) -> Any:
         return self.head(self.perceive(features))

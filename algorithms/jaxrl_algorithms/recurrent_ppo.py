@@ -5,6 +5,7 @@ one, the memory is wiped there. Minibatches are of whole sequences.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -65,9 +66,10 @@ def recurrent_ppo(
         ("minibatches", config.minibatches),
         ("num_envs x rollout_steps / sequence_length", env.num_envs * steps // length),
     )
-    rest = (MLP(config.hidden, config.activation), CELLS[config.cell], config.memory_size)
-    policy = Recurrent(actor or MLP(()), PolicyHead(env.action_space), *rest)
-    setup = Setup(env, config, policy, Recurrent(critic or MLP(()), ValueHead(), *rest), optimizer)
+    decoder = MLP(config.hidden, config.activation)
+    network = partial(Recurrent, decoder=decoder, cell=CELLS[config.cell], size=config.memory_size)
+    policy = network(actor or MLP(()), PolicyHead(env.action_space))
+    setup = Setup(env, config, policy, network(critic or MLP(()), ValueHead()), optimizer)
     return on_policy.agent("recurrent-ppo", setup, experience, improve_policy, improve_value)
 
 

@@ -113,9 +113,7 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
 
 def _info(success: float, force: float) -> dict[str, float]:
     """`is_success` is the name that Stable-Baselines3 reads."""
-    return dict.fromkeys(("success", "is_success"), float(success)) | {
-        "force_on_human": float(force)
-    }
+    return {"success": float(success), "is_success": float(success), "force_on_human": float(force)}
 
 
 def _flat(obs: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
