@@ -83,10 +83,16 @@ def test_an_interrupted_sweep_resumes_with_the_runs_that_are_left(tmp_path, monk
         space = {"learning_rate": rates, "discount": [0.5]}
         return ja.sweep("q-learning", "drinking", space, config=QUICK, memory_gb=1e-9, **options)
 
-    add, added, out = Ledger.add, [], tmp_path / "out"
+    add, added, stopped, out = Ledger.add, [], set(), tmp_path / "out"
+
+    def counted(ledger, indices, scores):
+        if ledger not in stopped:  # a block of the interrupted sweep may still be ending
+            added.extend(indices)
+            add(ledger, indices, scores)
 
     def interrupted(ledger, indices, scores):
         if indices[0] >= 3:
+            stopped.add(ledger)
             raise KeyboardInterrupt
         add(ledger, indices, scores)
 
@@ -100,7 +106,7 @@ def test_an_interrupted_sweep_resumes_with_the_runs_that_are_left(tmp_path, monk
     for change, words in (({"rates": [0.1, 0.7]}, "list of learning_rate"), ({"seed": 1}, "seeds")):
         with pytest.raises(ValueError, match=f"cannot resume.*its {words}"):
             search(out=out, resume=True, **change)
-    monkeypatch.setattr(Ledger, "add", lambda *args: (added.extend(args[1]), add(*args)))
+    monkeypatch.setattr(Ledger, "add", counted)
     for _ in range(2):  # the second time there is nothing to do
         np.testing.assert_equal(search(out=out, resume=True).table, whole.table)
         assert sorted(added) == [3, 4, 5, 6, 7]
