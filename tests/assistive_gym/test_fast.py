@@ -105,30 +105,44 @@ def test_a_hull_has_the_shape_of_its_mesh(start, tmp_path):
     np.testing.assert_allclose(*distances, atol=3e-4)  # Bullet rounds to 1e-4 of the size
 
 
+def reach(engine, target, rest, iterations):
+    """A Panda's arm angles for `target`."""
+    low, high = [-2.5] * 7 + [0] * 2, [2.5] * 7 + [0.04] * 2
+    robot = engine.loadURDF(
+        f"{data}/franka_panda/panda.urdf",
+        basePosition=(0.1, -0.1, 0),
+        baseOrientation=(0, 0, 0.6, 0.8),
+        useFixedBase=True,
+        physicsClientId=engine.client,
+    )
+    p.resetJointState(robot, 3, -1.0, physicsClientId=engine.client)
+    return engine.calculateInverseKinematics(
+        robot,
+        11,
+        targetPosition=target,
+        targetOrientation=(1, 0, 0, 0),
+        lowerLimits=low,
+        upperLimits=high,
+        jointRanges=np.subtract(high, low).tolist(),
+        restPoses=[*rest, 0, 0],
+        maxNumIterations=iterations,
+        physicsClientId=engine.client,
+    )[:7]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_arm_alone_gives_the_whole_robots_inverse_kinematics(start, seed):
     rng = np.random.default_rng(seed)
-    low, high = [-2.5] * 7 + [0] * 2, [2.5] * 7 + [0.04] * 2
-    options = {
-        "targetPosition": rng.uniform(0.2, 0.5, 3),
-        "targetOrientation": (1, 0, 0, 0),
-        "lowerLimits": low,
-        "upperLimits": high,
-        "jointRanges": np.subtract(high, low).tolist(),
-        "restPoses": rng.uniform(low, high).tolist(),
-        "maxNumIterations": 100,
-    }
-    answers = []
-    for engine in (start(Engine), start(FastEngine)):
-        client = engine.client
-        robot = engine.loadURDF(
-            f"{data}/franka_panda/panda.urdf",
-            basePosition=(0.1, -0.1, 0),
-            baseOrientation=(0, 0, 0.6, 0.8),
-            useFixedBase=True,
-            physicsClientId=client,
-        )
-        p.resetJointState(robot, 3, -1.0, physicsClientId=client)
-        answer = engine.calculateInverseKinematics(robot, 11, physicsClientId=client, **options)
-        answers.append(answer[:7])
+    problem = rng.uniform(0.2, 0.5, 3), rng.uniform(-2.5, 2.5, 7), 100
+    answers = [reach(start(kind), *problem) for kind in (Engine, FastEngine)]
     np.testing.assert_allclose(*answers, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("target", "iterations"), [((0.2, 0.3, 0.6), 1000), ((0.1, 0.2, 0.8), 200), ((0, 1.2, 0.4), 50)]
+)
+def test_a_restart_is_cut_short_only_if_it_is_far_off(start, target, iterations):
+    engine, rest = start(FastEngine), np.ones(7)
+    engine.ik.may_give_up = True
+    expected = reach(start(Engine), target, rest, iterations)
+    np.testing.assert_allclose(reach(engine, target, rest, 1000), expected, atol=1e-6)

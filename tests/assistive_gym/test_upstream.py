@@ -56,6 +56,21 @@ def test_a_scripted_robot_feeds_and_is_cut_off_at_step_200(fidelity, capfd):
     assert capfd.readouterr().out == ""
 
 
+def test_the_shortcuts_for_wiping_change_nothing(monkeypatch):
+    from jaxrl_bridges.assistive_gym.fast import shortcuts
+
+    with make("BedBathingSawyer", "fast") as env:
+        obs, total = episode(env, 0, scripted)
+        task = env.unwrapped.task
+        assert task.task_success > 5  # spots wiped
+        assert max(task.tool.get_closest_points(task.human)[-1]) > 0.5  # as upstream answers
+        monkeypatch.setattr(shortcuts, "_shorten_wiping", lambda task: None)
+        monkeypatch.setattr(shortcuts, "_first_call_only", lambda function: function)
+        plain_obs, plain_total = episode(env, 0, scripted)
+    np.testing.assert_array_equal(obs, plain_obs)
+    assert total == pytest.approx(plain_total, abs=1e-9)
+
+
 @both
 def test_passes_gymnasiums_checks(fidelity):
     with make("FeedingPandaHuman", fidelity) as env:

@@ -4,6 +4,7 @@ Its cost grows with every link of the robot, though only those between the base 
 affect the answer. Upstream solves it some hundred times a reset to place the robot.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
@@ -17,10 +18,9 @@ from jaxrl_bridges.assistive_gym.urdf import pybullet
 _PER_JOINT = ("lowerLimits", "upperLimits", "jointRanges", "restPoses")
 
 # After ten failures upstream restarts up to 990 times within random joint limits, most of which
-# leave the target out of reach. Such a try is cut short if it is far off after a trial.
-# On ScratchItchJaco that runs 17% of the tries in full, and they hold 85% of those that end close.
-_TRIAL_ITERATIONS = 50
-_HOPELESS_METRES = 0.15
+# leave the target out of reach. It keeps the first that succeeds or else the closest, which ends
+# about 2 mm off. So such a try is cut short if, after so many iterations, it is so many metres off.
+_HURDLES = ((50, 0.1), (100, 0.03), (200, 0.005))
 
 
 class Solver:
@@ -74,14 +74,15 @@ class Arm:
             options[name] = [options[name][column] for column in self._columns]
         iterations = options.pop("maxNumIterations")
         self._pose(angles[self._columns])
-        if may_give_up:
-            arm = self._iterate(_TRIAL_ITERATIONS, options)
+        done = 0
+        for hurdle, metres in _HURDLES if may_give_up else ():
+            arm, done = self._iterate(hurdle - done, options), hurdle
             self._pose(arm)
             hand = pybullet.getLinkState(self._copy, self._hand, 0, 1, self._scratch)[4]
-            if np.linalg.norm(options["targetPosition"] - np.array(hand)) < _HOPELESS_METRES:
-                arm = self._iterate(iterations - _TRIAL_ITERATIONS, options)
+            if math.dist(options["targetPosition"], hand) > metres:
+                break
         else:
-            arm = self._iterate(iterations, options)
+            arm = self._iterate(iterations - done, options)
         angles[self._columns] = arm
         return angles
 

@@ -1,10 +1,15 @@
 """Cheaper versions of a few of upstream's methods, set on one episode's objects."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxrl_bridges.assistive_gym.urdf import pybullet
+
+_WIPING_REACH = 0.026  # m: upstream wipes a target within 0.025 of a contact
 
 
 def before_reset(task: Any, engine: Any) -> None:
@@ -21,7 +26,9 @@ def before_reset(task: Any, engine: Any) -> None:
         return ik(*args, randomize_limits=randomize_limits, **options)
 
     def place_and_freeze(*args: Any, **options: Any) -> Any:
-        position = place(*args, **options)
+        # Upstream puts the person back in the same pose before each try, though none moves them.
+        with _replaced(task.human, set_joint_angles=_first_call_only(task.human.set_joint_angles)):
+            position = place(*args, **options)
         engine.apply_filters()  # this also clears the contacts from before the robot was placed
         if not task.robot.mobile:
             engine.freeze_idle_limbs(task.robot.body, task.robot.controllable_joint_indices)
@@ -36,8 +43,10 @@ def after_reset(task: Any, engine: Any) -> None:
     human.enforce_joint_limits = functools.partial(
         human.enforce_joint_limits, human.controllable_joint_indices
     )
+    if task.task == "bed_bathing":
+        _shorten_wiping(task)
     for particle in getattr(task, "foods", []) + getattr(task, "waters", []):
-        particle.get_closest_points = functools.partial(_any_point, particle.get_closest_points)
+        particle.get_closest_points = _nearby_first(particle.get_closest_points, 0.002)
         particle.set_base_pos_orient = functools.partial(_retire, particle, engine)
     if hasattr(task, "bowl"):
         engine.park_when_alone(task.bowl.body, [task.robot.body, task.tool.body])
@@ -59,6 +68,22 @@ def _set_joint_angles(
             [[0.0]] * len(angles),
             agent.id,
         )
+
+
+@contextlib.contextmanager
+def _replaced(agent: Any, **methods: Any) -> Iterator[None]:
+    """For shortcuts that suit one caller only: everyone else gets the usual methods."""
+    usual = {name: getattr(agent, name) for name in methods}
+    vars(agent).update(methods)
+    try:
+        yield
+    finally:
+        vars(agent).update(usual)
+
+
+def _first_call_only(function: Callable[..., None]) -> Callable[..., None]:
+    waiting = [function]
+    return lambda *args: waiting.pop()(*args) if waiting else None
 
 
 def _motor_states(robot: Any) -> Callable[[], Any]:
@@ -90,10 +115,30 @@ def _drop_markers(task: Any) -> None:
     )
 
 
-def _any_point(closest_points: Callable[..., Any], tool: Any, distance: float) -> Any:
-    """Upstream asks only whether a particle is near the tool. A short search is far cheaper."""
-    points = closest_points(tool, distance=0.002)
-    return points if points[-1] else closest_points(tool, distance=distance)
+def _nearby_first(search: Callable[..., Any], metres: float) -> Callable[..., Any]:
+    """For callers of `get_closest_points` that read only the least. A short search is cheaper."""
+
+    def closest(other: Any, distance: float) -> Any:
+        points = search(other, distance=metres)
+        return points if points[-1] else search(other, distance=distance)
+
+    return closest
+
+
+def _shorten_wiping(task: Any) -> None:
+    """Upstream measures each contact against each target in turn, unless it is on link -1."""
+    tool, search = task.tool, task.tool.get_contact_points
+
+    def contacts(other: Any = None) -> Any:
+        links, limbs, on_tool, on_other, forces = search(other)
+        if links and other is task.human:
+            targets = task.targets_pos_upperarm_world + task.targets_pos_forearm_world
+            gaps = np.linalg.norm(np.reshape(targets, (-1, 1, 3)) - on_other, axis=-1)
+            limbs = np.where((gaps < _WIPING_REACH).any(0), limbs, -1).tolist()
+        return links, limbs, on_tool, on_other, forces
+
+    closest = _nearby_first(tool.get_closest_points, 0.05)
+    task.step = _replaced(tool, get_contact_points=contacts, get_closest_points=closest)(task.step)
 
 
 def _retire(particle: Any, engine: Any, position: Any, orientation: Any) -> None:
