@@ -95,9 +95,9 @@ class Rollout(NamedTuple):
 def init(setup: Setup, key: Array, run: ArrayLike = 0, config: Any = None) -> OnPolicyState:
     config, space = setup.config.with_floats_of(config), setup.env.observation_space
     key, actor_key, critic_key, env_key = jax.random.split(fast_key(key), 4)
+    features = _joined(example_features(setup.space))
 
     def learner(network: Network, key: Array) -> Learner:
-        features = _joined(example_features(setup.space))
         params = network.init(key, features, network.blank(1), method="step")
         transform = with_norm_limit(setup.optimizer, config.learning_rate, config.max_grad_norm)
         return Learner(params, transform.init(params))
