@@ -105,9 +105,11 @@ def test_a_hull_has_the_shape_of_its_mesh(start, tmp_path):
     np.testing.assert_allclose(*distances, atol=3e-4)  # Bullet rounds to 1e-4 of the size
 
 
+LOW, HIGH = [-2.5] * 7 + [0] * 2, [2.5] * 7 + [0.04] * 2
+
+
 def reach(engine, target, rest, iterations):
     """A Panda's arm angles for `target`."""
-    low, high = [-2.5] * 7 + [0] * 2, [2.5] * 7 + [0.04] * 2
     robot = engine.loadURDF(
         f"{data}/franka_panda/panda.urdf",
         basePosition=(0.1, -0.1, 0),
@@ -121,10 +123,10 @@ def reach(engine, target, rest, iterations):
         11,
         targetPosition=target,
         targetOrientation=(1, 0, 0, 0),
-        lowerLimits=low,
-        upperLimits=high,
-        jointRanges=np.subtract(high, low).tolist(),
-        restPoses=[*rest, 0, 0],
+        lowerLimits=LOW,
+        upperLimits=HIGH,
+        jointRanges=np.subtract(HIGH, LOW).tolist(),
+        restPoses=rest,
         maxNumIterations=iterations,
         physicsClientId=engine.client,
     )[:7]
@@ -133,7 +135,7 @@ def reach(engine, target, rest, iterations):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_arm_alone_gives_the_whole_robots_inverse_kinematics(start, seed):
     rng = np.random.default_rng(seed)
-    problem = rng.uniform(0.2, 0.5, 3), rng.uniform(-2.5, 2.5, 7), 100
+    problem = rng.uniform(0.2, 0.5, 3), rng.uniform(LOW, HIGH).tolist(), 100
     answers = [reach(start(kind), *problem) for kind in (Engine, FastEngine)]
     np.testing.assert_allclose(*answers, atol=1e-6)
 
@@ -142,7 +144,7 @@ def test_the_arm_alone_gives_the_whole_robots_inverse_kinematics(start, seed):
     ("target", "iterations"), [((0.2, 0.3, 0.6), 1000), ((0.1, 0.2, 0.8), 200), ((0, 1.2, 0.4), 50)]
 )
 def test_a_restart_is_cut_short_only_if_it_is_far_off(start, target, iterations):
-    engine, rest = start(FastEngine), np.ones(7)
+    engine, rest = start(FastEngine), [1] * 7 + [0] * 2
     engine.ik.may_give_up = True
     expected = reach(start(Engine), target, rest, iterations)
     np.testing.assert_allclose(reach(engine, target, rest, 1000), expected, atol=1e-6)
