@@ -102,20 +102,24 @@ def train(cell: Cell, args: argparse.Namespace) -> None:
     with _record(folder) as record:
         if (record.get("steps") or 0) >= steps:
             return
-        log.info("training %s on %s", cell.column, name)
-        words = [cell.algorithm, name, "--out", folder, "--resume", "--steps", steps]
-        if not (folder / "run.json").exists():
-            words += ["--seed", args.seed, "--seeds", seeds]
-            words += ["--no-refresh-carries"] * (cell.column == STALE)
-            if cell.place == "native" and args.native_envs:
-                words += ["--num-envs", args.native_envs]
+        # Stored before training, so that a killed run leaves no old score and no partial time.
+        before = record.get("seconds", 0)
         hardware = f"{jax.devices()[0].device_kind}, {cores()} cores"
-        record |= {"steps": None, "scores": None, "hardware": hardware}
+        record |= {"steps": None, "scores": None, "seconds": None, "hardware": hardware}
+    log.info("training %s on %s", cell.column, name)
+    words = [cell.algorithm, name, "--out", folder, "--resume", "--steps", steps]
+    if not (folder / "run.json").exists():
+        words += ["--seed", args.seed, "--seeds", seeds]
+        words += ["--no-refresh-carries"] * (cell.column == STALE)
+        if cell.place == "native" and args.native_envs:
+            words += ["--num-envs", args.native_envs]
+    with _record(folder) as record:
         began = time.perf_counter()
         try:
             record["steps"] = _command(training, words)["steps"]
         finally:
-            record["seconds"] = record.get("seconds", 0) + time.perf_counter() - began
+            if before is not None:
+                record["seconds"] = before + time.perf_counter() - began
 
 
 def score(cell: Cell, args: argparse.Namespace) -> None:
@@ -143,7 +147,7 @@ def row(cell: Cell, out: Path) -> dict[str, Any]:
         "result": ("missed", "beaten")[scores["mean_return"] > published] if means else "not run",
         **{name: scores.get(name) for name in ("success_rate", "mean_force", "peak_force")},
         "seed_returns": " ".join(f"{mean:.1f}" for mean in means),
-        "minutes": record["seconds"] / 60 if "seconds" in record else None,
+        "minutes": record["seconds"] / 60 if record.get("seconds") else None,
         "hardware": record.get("hardware"),
     }
 
