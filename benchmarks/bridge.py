@@ -109,6 +109,9 @@ def _stable_baselines(config: Any, num_envs: int, steps: int) -> tuple[float, fl
             n_steps=config.rollout_steps,
             batch_size=num_envs * config.rollout_steps // config.minibatches,
             n_epochs=config.epochs,
+            gamma=config.gamma,
+            gae_lambda=config.gae_lambda,
+            clip_range=config.clip,
             policy_kwargs={"net_arch": list(config.hidden), "log_std_init": config.initial_log_std},
             seed=0,
         )
