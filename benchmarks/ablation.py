@@ -54,11 +54,11 @@ def variants(base: dict[str, Any], gait: Any, gamma: float) -> dict[str, dict[st
 
 
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
-    from jaxrl_algorithms.ddpg import ddpg
-    from jaxrl_assist.environments import make
+    from jaxrl_algorithms.off_policy.ddpg import ddpg
+    from jaxrl_assist.environments.registry import make
     from jaxrl_assist.presets import preset
-    from jaxrl_assist.runs.snapshots import train_checkpoints
     from jaxrl_assist.stats import standard_error
+    from jaxrl_assist.training.snapshots import train_checkpoints
     from jaxrl_bridges.opensim.gait import GaitPotential
 
     if not args.resume:
@@ -104,11 +104,11 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
 
 def _score(files: list[list[Path]], members: int, episodes: int) -> np.ndarray:
     """A curve from each seed's checkpoints, each joined by those before it, `members` in all."""
+    from jaxrl_assist.analysis.evaluation import evaluate
     from jaxrl_assist.cli.trained import environment_for
-    from jaxrl_assist.ensembles import ensemble
-    from jaxrl_assist.environments import make
-    from jaxrl_assist.evaluation import evaluate
+    from jaxrl_assist.environments.registry import make
     from jaxrl_assist.export.numpy_policy import load
+    from jaxrl_assist.storage.ensembles import ensemble
 
     name, options = environment_for(load(files[0][0]).graph, None)
     curve = np.zeros((len(files[0]), len(files), 2))

@@ -45,7 +45,7 @@ def speed(env: Any, task: str, args: argparse.Namespace) -> Rows:
     """Random actions, resets included, on every core. Start-up is reported beside the rate."""
     import jax
 
-    from jaxrl_algorithms import parallel
+    from jaxrl_algorithms.tuning import parallel
 
     theirs = free_running_rate(partial(make_upstream, task), args.episodes)
 
@@ -90,7 +90,7 @@ def returns(env: Any, task: str, args: argparse.Namespace) -> Rows:
 def stress(env: Any, task: str, args: argparse.Namespace) -> Rows:
     """Random, extreme and ramming actions: is all finite, and how deep does the tool go?"""
     from benchmarks.native_controllers import CONTROLLERS, player
-    from jaxrl_algorithms import parallel
+    from jaxrl_algorithms.tuning import parallel
 
     play, kinds = player(env), [CONTROLLERS.index(x) for x in ("random", "extreme", "ramming")]
     blocks = range(-(-args.steps // (EPISODE_STEPS * NUM_ENVS)))

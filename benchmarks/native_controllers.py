@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl_algorithms import parallel
+from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist.native import NativeEnv, chain, contacts, world
 from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native.env import EPISODE_STEPS, State

@@ -104,9 +104,9 @@ def play(fidelity: str | None, seeds: range) -> Played:
 def _ddpg(steps: int, ratio: float, seed: int, mode: str) -> tuple[float, float]:
     """Steps a second, and the seconds before them: imports, workers and compilation."""
     began = time.perf_counter()
-    from jaxrl_algorithms.ddpg import DDPGConfig, ddpg
-    from jaxrl_assist.environments import make
-    from jaxrl_assist.runs.training import train
+    from jaxrl_algorithms.off_policy.ddpg import DDPGConfig, ddpg
+    from jaxrl_assist.environments.registry import make
+    from jaxrl_assist.training.run import train
 
     config = DDPGConfig(
         hidden=HIDDEN,

@@ -95,7 +95,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
 def train(cell: Cell, args: argparse.Namespace) -> None:
     import jax
 
-    from jaxrl_algorithms.parallel import cores
+    from jaxrl_algorithms.tuning.parallel import cores
 
     steps, seeds = (args.real_steps, 1) if cell.place == "real" else (args.native_steps, args.seeds)
     folder, name = cell.folder(args.out), PLACES[cell.place].format(cell.task)
@@ -156,7 +156,7 @@ def draw(cells: list[Cell], out: Path) -> None:
     """The training returns of one place's cells, a panel a task."""
     from matplotlib.figure import Figure
 
-    from jaxrl_assist.plots import draw_curves
+    from jaxrl_assist.analysis.plots import draw_curves
 
     begun = [cell for cell in cells if any(cell.folder(out).glob("*/policy.npz"))]
     if not (tasks := list(dict.fromkeys(cell.task for cell in begun))):

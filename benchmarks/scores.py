@@ -69,8 +69,8 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
 def score(case: Case, args: argparse.Namespace) -> dict[str, Any]:
     """Train the preset for its own length, within the budget, and evaluate each final policy."""
     import jaxrl_assist as ja
-    from jaxrl_assist.environments import names_a_bridge, opened
-    from jaxrl_assist.registry import algorithm, config_from
+    from jaxrl_assist.algorithms import algorithm, config_from
+    from jaxrl_assist.environments.registry import names_a_bridge, opened
 
     config, options, steps = ja.preset(case.algorithm, case.env)
     config = config_from(case.algorithm, dataclasses.asdict(config) | dict(args.set))

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import jaxrl_assist as ja
-from jaxrl_algorithms import parallel
 from jaxrl_algorithms.env import shaped_like
-from jaxrl_assist.adapters import brax, gymnax
+from jaxrl_algorithms.tuning import parallel
+from jaxrl_assist.environments.adapters import brax, gymnax
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # both libraries warn of their own code
 

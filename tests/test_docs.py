@@ -10,8 +10,8 @@ import pytest
 
 import jaxrl_assist as ja
 from jaxrl_assist import api, drinking, tabular
+from jaxrl_assist.algorithms import CONFIGS
 from jaxrl_assist.cli import COMMANDS, main
-from jaxrl_assist.registry import CONFIGS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

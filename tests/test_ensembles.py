@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 
 from jaxrl_algorithms.env import Box, Discrete
 from jaxrl_algorithms.policy import Behaviour, Policy
-from jaxrl_assist.ensembles import ensemble
-from jaxrl_assist.export.stored import export_policy, load_policy
+from jaxrl_assist.storage.ensembles import ensemble
+from jaxrl_assist.storage.policies import export_policy, load_policy
 
 OBS = np.float32([[0.1, 0.2], [-0.3, 0.0]])
 PLANE = Box(-np.ones(2), np.ones(2))

@@ -12,7 +12,7 @@ from jaxrl_assist.drinking.comparison import Comparison
 from jaxrl_assist.drinking.plots import RANDOM_DQN, replay_figure, training_figure
 from jaxrl_assist.drinking.solvers import Runs
 from jaxrl_assist.native import draw
-from jaxrl_assist.runs.folder import IDENTITY
+from jaxrl_assist.storage.folder import IDENTITY
 from jaxrl_assist.sweeps.job import Job
 from tests.faulty import Counter
 

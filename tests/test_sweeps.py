@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import jaxrl_assist as ja
+from jaxrl_assist import blocks
 from jaxrl_assist.cli import main
-from jaxrl_assist.sweeps import blocks
 from jaxrl_assist.sweeps.job import Job
 from jaxrl_assist.sweeps.ledger import Ledger, opened
 from jaxrl_assist.sweeps.space import settings_of

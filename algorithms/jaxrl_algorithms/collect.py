@@ -9,8 +9,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_algorithms.env import Env, EnvState, Obs, Step
-from jaxrl_algorithms.keys import standard_key
 from jaxrl_algorithms.task import where_rows
+from jaxrl_algorithms.tuning.keys import standard_key
 
 
 class Collector(NamedTuple):

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_algorithms.env import ActionSpace, Obs, ObservationSpace, Step, shaped_like
-from jaxrl_algorithms.keys import fast_key, standard_key, tick
+from jaxrl_algorithms.tuning.keys import fast_key, standard_key, tick
 
 
 class Task(Protocol):

@@ -38,7 +38,7 @@ def enter_ours(agent: Any, seeds: int = 1) -> Contestant:
     """A turn is one `train` from a fresh state, start-up included."""
     import jax
 
-    from jaxrl_assist.runs.training import train
+    from jaxrl_assist.training.run import train
 
     elapsed, first = timed(lambda: train(agent, 1, seeds=seeds, progress=False))
     # For several devices `train` compiles in its first iteration, and does not count that.
@@ -66,7 +66,7 @@ def enter_rejax(algorithm: Any, seeds: int = 1, threads: bool = False) -> Contes
     """
     import jax
 
-    from jaxrl_algorithms.parallel import run_blocks
+    from jaxrl_algorithms.tuning.parallel import run_blocks
 
     algorithm = algorithm.replace(
         eval_callback=lambda *_: (),

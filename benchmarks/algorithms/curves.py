@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_algorithms import parallel
-from jaxrl_assist.runs.training import train
+from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist.stats import standard_error
+from jaxrl_assist.training.run import train
 
 
 def training_returns(agent: Any, steps: int, seeds: int) -> np.ndarray:

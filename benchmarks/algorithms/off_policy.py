@@ -32,8 +32,8 @@ class Settings(NamedTuple):
 
 
 def our_agent(settings: Settings, **fields: Any) -> Any:
-    from jaxrl_assist.environments import make
-    from jaxrl_assist.registry import algorithm
+    from jaxrl_assist.algorithms import algorithm
+    from jaxrl_assist.environments.registry import make
 
     factory, config = algorithm(settings.algorithm)
     fields |= {k: getattr(settings, k) for k in ("hidden", "batch_size", "buffer_size")}

@@ -11,9 +11,9 @@ import numpy as np
 
 from benchmarks.algorithms.curves import curve_row, rejax_returns
 from benchmarks.algorithms.off_policy import Settings, our_agent, rejax_agent
-from jaxrl_algorithms import parallel
-from jaxrl_assist.environments import make
-from jaxrl_assist.evaluation import evaluate
+from jaxrl_algorithms.tuning import parallel
+from jaxrl_assist.analysis.evaluation import evaluate
+from jaxrl_assist.environments.registry import make
 
 STEPS, POINTS, WARM_UP, EPISODES = 10_000, 10, 500, 128
 FIELDS = {"learning_rate": 1e-3, "gamma": 0.98}

@@ -31,9 +31,9 @@ WIDE = Settings("MountainCarContinuous-v0", 100, 30, 3, 3, width=200)
 
 
 def our_agent(settings: Settings, sharded: bool = False, **fields: Any) -> Any:
-    from jaxrl_algorithms.sharding import Sharded
-    from jaxrl_assist.environments import make
-    from jaxrl_assist.registry import algorithm
+    from jaxrl_algorithms.wrappers.sharded import Sharded
+    from jaxrl_assist.algorithms import algorithm
+    from jaxrl_assist.environments.registry import make
 
     factory, config = algorithm("recurrent-ppo" if settings.memory else "ppo")
     if settings.memory:
@@ -70,7 +70,7 @@ def _sharded(settings: Settings, precision: str) -> Contestant:
     """The environments over the accelerators, or else over a host device for each core."""
     import jax
 
-    from jaxrl_algorithms.parallel import cores
+    from jaxrl_algorithms.tuning.parallel import cores
 
     jax.config.update("jax_num_cpu_devices", math.gcd(cores(), settings.num_envs))
     return contest.enter_ours(our_agent(settings, sharded=True, precision=precision))

@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
 def _jax() -> str:
     import jax
 
-    from jaxrl_algorithms.parallel import cores
+    from jaxrl_algorithms.tuning.parallel import cores
 
     kind = jax.devices()[0].device_kind
     return f"{jax.__version__} on {jax.local_device_count()} x {kind}, {cores()} cores"
@@ -56,7 +56,7 @@ def _step(name: str) -> str:
     import jax
     import numpy as np
 
-    from jaxrl_assist.environments import opened
+    from jaxrl_assist.environments.registry import opened
 
     with opened(name) as env:
         state, _ = env.reset(jax.random.key(0))

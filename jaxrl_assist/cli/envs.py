@@ -14,7 +14,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     import gymnasium
 
     from jaxrl_assist import native
-    from jaxrl_assist.environments import DRINKING, JAX_FAMILIES, names_a_bridge
+    from jaxrl_assist.environments.registry import DRINKING, JAX_FAMILIES, names_a_bridge
     from jaxrl_bridges import assistive_gym, opensim
 
     names = [*DRINKING, *assistive_gym.NAMES, *opensim.NAMES]
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     names += [f"gymnasium/{name}" for name in gymnasium.registry if not names_a_bridge(name)]
     for family in JAX_FAMILIES:
         if args.text.lower().startswith(family):  # importing them takes seconds
-            adapter = importlib.import_module(f"jaxrl_assist.adapters.{family}")
+            adapter = importlib.import_module(f"jaxrl_assist.environments.adapters.{family}")
             names += [f"{family}/{name}" for name in adapter.names()]
         else:
             names.append(f"{family}/... (`envs {family}` lists them)")

@@ -30,16 +30,16 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     import numpy as np
 
-    from jaxrl_assist.environments import names_a_bridge, opened
-    from jaxrl_assist.evaluation import evaluate
-    from jaxrl_assist.export.stored import load_policy
-    from jaxrl_assist.runs.folder import DIVERGED, find_policies
+    from jaxrl_assist.analysis.evaluation import evaluate
+    from jaxrl_assist.environments.registry import names_a_bridge, opened
     from jaxrl_assist.stats import standard_error
+    from jaxrl_assist.storage.folder import DIVERGED, find_policies
+    from jaxrl_assist.storage.policies import load_policy
 
     paths = find_policies(args.run, args.run_seed)
     policies = [load_policy(path) for path in paths]
     if args.ensemble is not None:
-        from jaxrl_assist.ensembles import ensemble
+        from jaxrl_assist.storage.ensembles import ensemble
 
         policies = [ensemble([*policies, *args.ensemble])]
     header = policies[0].numpy.graph

@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from jaxrl_assist.export.stored import export_policy, load_policy
+    from jaxrl_assist.storage.policies import export_policy, load_policy
 
     default = args.run / "export" if args.run.is_dir() else Path(f"{args.run.stem}-export")
     out = export_policy(load_policy(args.run, args.run_seed), args.out or default)

@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from jaxrl_assist.plots import plot
+    from jaxrl_assist.analysis.plots import plot
 
     out = flags.output_file(args, args.runs[0] / "curves.png")
     plot(args.runs, out, args.metric)

@@ -19,8 +19,8 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_assist.export.numpy_policy import load
-    from jaxrl_assist.runs.folder import find_policies
-    from jaxrl_assist.video import render
+    from jaxrl_assist.rendering.film import render
+    from jaxrl_assist.storage.folder import find_policies
 
     path = find_policies(args.run, args.run_seed)[0]
     if pretrained.find(args.run):  # the package's folder is no place for a film

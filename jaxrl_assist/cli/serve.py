@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from jaxrl_assist.environments import names_a_bridge, simulator
+    from jaxrl_assist.environments.registry import names_a_bridge, simulator
     from jaxrl_bridges.extras import require
     from jaxrl_bridges.remote.hosting import Limits, Menu
     from jaxrl_bridges.remote.http_protocol import read_token

@@ -6,8 +6,8 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from jaxrl_assist.algorithms import CONFIGS, algorithm
 from jaxrl_assist.cli import flags
-from jaxrl_assist.registry import CONFIGS, algorithm
 
 TABULAR = ("q-learning", "sarsa")
 

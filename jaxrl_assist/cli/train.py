@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from jaxrl_assist.algorithms import CONFIGS, algorithm, config_from
 from jaxrl_assist.cli import flags
-from jaxrl_assist.registry import CONFIGS, algorithm, config_from
-from jaxrl_assist.runs import DEFAULT_LAG
+from jaxrl_assist.training import DEFAULT_LAG
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +50,10 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from jaxrl_assist.environments import opened
+    from jaxrl_assist.environments.registry import opened
     from jaxrl_assist.presets import preset
-    from jaxrl_assist.runs import folder
-    from jaxrl_assist.runs.training import train
+    from jaxrl_assist.storage import folder
+    from jaxrl_assist.training.run import train
     from jaxrl_bridges.opensim import needs_discount
 
     if args.resume and args.out is None:

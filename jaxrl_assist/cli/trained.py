@@ -14,7 +14,7 @@ def add_policy_flags(parser: argparse.ArgumentParser, default: str) -> None:
 
 def environment_for(header: dict[str, Any], name: str | None) -> tuple[str, dict[str, Any]]:
     """Where to play a stored policy: in `name`, or else in its own task at full fidelity."""
-    from jaxrl_assist.runs.folder import PLACEMENT
+    from jaxrl_assist.storage.folder import PLACEMENT
     from jaxrl_bridges import opensim
 
     own, stored = header.get("env"), header.get("env_options", {})

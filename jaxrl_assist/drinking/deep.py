@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl_algorithms.dqn import DQNConfig, dqn
+from jaxrl_algorithms.off_policy.dqn import DQNConfig, dqn
 from jaxrl_algorithms.tabular import FiniteMDP, emulator
 
 

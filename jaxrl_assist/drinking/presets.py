@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_algorithms.dqn import DQNConfig
+from jaxrl_algorithms.off_policy.dqn import DQNConfig
 from jaxrl_algorithms.tabular import FiniteMDP, TabularConfig
 from jaxrl_assist.drinking.deep import DeepSettings
 from jaxrl_assist.drinking.model import DrinkingModel

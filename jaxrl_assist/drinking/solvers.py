@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl_algorithms import parallel
 from jaxrl_algorithms.tabular import LEARNERS, PLANNERS, FiniteMDP, TabularConfig
+from jaxrl_algorithms.tuning import parallel
+from jaxrl_assist import blocks
 from jaxrl_assist.drinking import presets, rules
 from jaxrl_assist.drinking.deep import train_dqn
 from jaxrl_assist.drinking.model import DrinkingModel
-from jaxrl_assist.sweeps import blocks
 
 MAX_LEARNED_LEVELS = 1000
 CURVE_SEEDS = 1000

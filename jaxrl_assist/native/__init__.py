@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxrl_assist.adapters import check_name
+from jaxrl_assist.environments.adapters import check_name
 from jaxrl_assist.native import tables
 from jaxrl_assist.native.env import NativeEnv
 from jaxrl_assist.native.tasks import TASKS

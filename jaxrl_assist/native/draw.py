@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from PIL import Image, ImageDraw
 
-from jaxrl_algorithms import parallel
+from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist.native import contacts
 from jaxrl_assist.native.env import EPISODE_STEPS, NativeEnv
 from jaxrl_assist.native.tables import Model, along

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_algorithms.env import Box, Step
-from jaxrl_algorithms.keys import fast_key
+from jaxrl_algorithms.tuning.keys import fast_key
 from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native import starts, world
 from jaxrl_assist.native.kernels import on_one_thread, stored

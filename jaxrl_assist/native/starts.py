@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl_algorithms import parallel
-from jaxrl_algorithms.keys import fast_key
+from jaxrl_algorithms.tuning import parallel
+from jaxrl_algorithms.tuning.keys import fast_key
 from jaxrl_assist.native import chain, contacts, world
 from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native.kernels import contract, on_one_thread, stored

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from importlib import resources
 from typing import Any, NamedTuple
 
-from jaxrl_assist.registry import algorithm, config_from
+from jaxrl_assist.algorithms import algorithm, config_from
 
 
 class Preset(NamedTuple):

@@ -11,14 +11,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_algorithms import parallel
 from jaxrl_algorithms.agent import Agent
-from jaxrl_assist.environments import check_discount, is_bridge, names_a_bridge, opened
-from jaxrl_assist.evaluation import MAX_EPISODES, evaluate
-from jaxrl_assist.runs.program import Program, check_memory, next_chunk, pick, program, state_bytes
-from jaxrl_assist.sweeps import blocks
+from jaxrl_algorithms.tuning import parallel
+from jaxrl_assist import blocks
+from jaxrl_assist.analysis.evaluation import MAX_EPISODES, evaluate
+from jaxrl_assist.environments.registry import check_discount, is_bridge, names_a_bridge, opened
 from jaxrl_assist.sweeps.ledger import Record
 from jaxrl_assist.sweeps.space import Columns, by_shape
+from jaxrl_assist.training.program import (
+    Program,
+    check_memory,
+    next_chunk,
+    pick,
+    program,
+    state_bytes,
+)
 
 STATE_COPIES = 3  # a run's state, its successor, and room for the work between them
 DIVERGED = {"mean_return": math.nan}

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from jaxrl_algorithms.tabular import FiniteMDP, TabularConfig
-from jaxrl_assist import registry
-from jaxrl_assist.environments import origin
+from jaxrl_assist import algorithms as registry
+from jaxrl_assist.environments.registry import origin
 from jaxrl_assist.files import json_text
 from jaxrl_assist.sweeps import agents, tabular
 from jaxrl_assist.sweeps.ledger import Record

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxrl_assist.export.numpy_policy import read_archive
 from jaxrl_assist.files import PathLike, json_text, write_archive
-from jaxrl_assist.runs import folder
+from jaxrl_assist.storage import folder
 from jaxrl_assist.sweeps.results import Sweep
 from jaxrl_assist.sweeps.space import Columns
 

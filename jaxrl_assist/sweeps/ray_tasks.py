@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_assist import registry
-from jaxrl_assist.environments import make, names_a_bridge
+from jaxrl_assist import algorithms as registry
+from jaxrl_assist.environments.registry import make, names_a_bridge
 from jaxrl_assist.files import json_text
 from jaxrl_assist.sweeps.job import Job
 from jaxrl_assist.sweeps.ledger import Ledger, Record

@@ -8,11 +8,12 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxrl_algorithms.tabular import LEARNERS
-from jaxrl_assist import registry
-from jaxrl_assist.environments import origin
+from jaxrl_assist import algorithms as registry
+from jaxrl_assist import blocks
+from jaxrl_assist.environments.registry import origin
 from jaxrl_assist.files import PathLike
 from jaxrl_assist.presets import preset
-from jaxrl_assist.sweeps import agents, blocks, ledger, tabular
+from jaxrl_assist.sweeps import agents, ledger, tabular
 from jaxrl_assist.sweeps.job import Job
 from jaxrl_assist.sweeps.ray_tasks import run_on_ray
 from jaxrl_assist.sweeps.results import Sweep

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl_algorithms import parallel
 from jaxrl_algorithms.tabular import (
     LEARNERS,
     FiniteMDP,
@@ -19,8 +18,9 @@ from jaxrl_algorithms.tabular import (
     score_policy,
 )
 from jaxrl_algorithms.tabular.learning import BATCH, faster_together
-from jaxrl_assist.environments import DRINKING
-from jaxrl_assist.sweeps import blocks
+from jaxrl_algorithms.tuning import parallel
+from jaxrl_assist import blocks
+from jaxrl_assist.environments.registry import DRINKING
 from jaxrl_assist.sweeps.ledger import Record
 from jaxrl_assist.sweeps.space import Columns, by_shape
 

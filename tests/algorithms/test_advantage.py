@@ -3,9 +3,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxrl_algorithms.advantage import gae, standardise, successor_values
 from jaxrl_algorithms.env import Step
-from jaxrl_algorithms.losses import row_weights
+from jaxrl_algorithms.on_policy.advantage import gae, standardise, successor_values
+from jaxrl_algorithms.on_policy.losses import row_weights
 
 compiled = jax.jit(gae)
 doubled = jax.jit(lambda obs, *rest: successor_values(lambda x: 2 * x, 2 * obs, *rest))

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import jaxrl_assist as ja
+from jaxrl_assist.algorithms import CONFIGS, algorithm
 from jaxrl_assist.export.tracing import to_numpy
-from jaxrl_assist.registry import CONFIGS, algorithm
 from tests.faulty import Counter
 from tests.probes import Lossy, Match
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxrl_assist as ja
-from jaxrl_algorithms import parallel
+from jaxrl_algorithms.tuning import parallel
 
 KEY = jax.random.key(0)
 PPO = ja.PPOConfig(rollout_steps=16, epochs=1, minibatches=1, hidden=(4,))

@@ -3,9 +3,15 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from jaxrl_algorithms.distributions import Categorical, Gaussian, draw_noise
 from jaxrl_algorithms.env import Discrete
-from jaxrl_algorithms.losses import Targets, clipped_loss, cloning_loss, row_weights, value_loss
+from jaxrl_algorithms.networks.distributions import Categorical, Gaussian, draw_noise
+from jaxrl_algorithms.on_policy.losses import (
+    Targets,
+    clipped_loss,
+    cloning_loss,
+    row_weights,
+    value_loss,
+)
 
 
 def test_the_clipped_loss_and_its_gradient_in_each_region():

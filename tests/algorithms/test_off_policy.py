@@ -13,9 +13,9 @@ import pytest
 from scipy import stats
 
 import jaxrl_assist as ja
-from jaxrl_algorithms.actor_critic import ActorCritic
-from jaxrl_algorithms.exploration import ornstein_uhlenbeck
-from jaxrl_algorithms.sac import squashed
+from jaxrl_algorithms.off_policy.actor_critic import ActorCritic
+from jaxrl_algorithms.off_policy.exploration import ornstein_uhlenbeck
+from jaxrl_algorithms.off_policy.sac import squashed
 from jaxrl_assist.export.tracing import to_numpy
 from tests.probes import Constant, Match
 

@@ -5,8 +5,8 @@ import optax
 import pytest
 from scipy import stats
 
-from jaxrl_algorithms.keys import fast_key, tick
 from jaxrl_algorithms.optimise import Learner, adam, fit, shuffled, with_norm_limit
+from jaxrl_algorithms.tuning.keys import fast_key, tick
 
 KEY = fast_key(jax.random.key(0))
 shuffle = jax.jit(shuffled, static_argnums=(1, 2, 3))

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import jaxrl_assist as ja
-from jaxrl_algorithms import parallel
-from jaxrl_algorithms.ppo import PPOConfig, ppo
-from jaxrl_algorithms.sharding import Sharded
+from jaxrl_algorithms.on_policy.ppo import PPOConfig, ppo
 from jaxrl_algorithms.task import Batched
+from jaxrl_algorithms.tuning import parallel
+from jaxrl_algorithms.wrappers.sharded import Sharded
 from tests.probes import Match
 
 ENV = Batched(Match(discrete=False), 6, time_limit=10)

@@ -3,9 +3,9 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrl_algorithms import parallel
-from jaxrl_algorithms.ppg import PPGConfig, ppg
+from jaxrl_algorithms.on_policy.ppg import PPGConfig, ppg
 from jaxrl_algorithms.task import Batched
+from jaxrl_algorithms.tuning import parallel
 from tests.probes import Constant
 
 CONFIG = PPGConfig(

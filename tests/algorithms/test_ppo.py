@@ -5,11 +5,11 @@ import numpy as np
 import optax
 import pytest
 
-from jaxrl_algorithms import parallel, stages
-from jaxrl_algorithms.ppg import PPGConfig, ppg
-from jaxrl_algorithms.ppo import PPOConfig, ppo
-from jaxrl_algorithms.recurrent_ppo import RecurrentPPOConfig, recurrent_ppo
+from jaxrl_algorithms.on_policy.ppg import PPGConfig, ppg
+from jaxrl_algorithms.on_policy.ppo import PPOConfig, ppo
+from jaxrl_algorithms.on_policy.recurrent_ppo import RecurrentPPOConfig, recurrent_ppo
 from jaxrl_algorithms.task import Batched
+from jaxrl_algorithms.tuning import parallel, stages
 from tests.probes import Match
 
 ENV = Batched(Match(discrete=True), 16, time_limit=10)

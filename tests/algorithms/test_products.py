@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jaxrl_assist as ja
-from jaxrl_algorithms import parallel, products
-from jaxrl_algorithms.products import Products, product
+from jaxrl_algorithms.tuning import parallel, products
+from jaxrl_algorithms.tuning.products import Products, product
 from tests.probes import Match
 
 # (batch, inputs, outputs): between them, every arrangement of a product and of its gradients.

@@ -8,9 +8,9 @@ import pytest
 import jaxrl_assist as ja
 from jaxrl_algorithms.networks import MLP, Network, ValueHead
 from jaxrl_algorithms.normalise import encode
-from jaxrl_algorithms.progress import SPACE
+from jaxrl_algorithms.on_policy.progress import SPACE
+from jaxrl_assist.algorithms import algorithm
 from jaxrl_assist.export.tracing import to_numpy
-from jaxrl_assist.registry import algorithm
 from tests.probes import Match
 
 COMMON = {"episodic": True, "gamma": 1.0, "hidden": (16,), "normalise_rewards": False}

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_algorithms import memory, parallel, recurrent_ppo
 from jaxrl_algorithms.env import Box, Discrete
+from jaxrl_algorithms.networks import recurrent as memory
+from jaxrl_algorithms.on_policy import recurrent_ppo
 from jaxrl_algorithms.task import Batched
+from jaxrl_algorithms.tuning import parallel
 
 
 class Recall:

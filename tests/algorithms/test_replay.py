@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxrl_assist as ja
-from jaxrl_algorithms import replay
+from jaxrl_algorithms.off_policy import replay
 
 ENVS, CAPACITY, GAMMA = 3, 10, 0.5
 ENV = SimpleNamespace(

@@ -6,7 +6,7 @@ import pytest
 
 import jaxrl_assist as ja
 from jaxrl_algorithms.networks import MLP, Network, ValueHead
-from jaxrl_assist.registry import algorithm
+from jaxrl_assist.algorithms import algorithm
 from tests.probes import Constant
 
 VALUES = [1.5, 1.0, 2.0]  # of Constant's observations, at a discount of one half

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jaxrl_algorithms import parallel
+from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist import native
 from tests.native import recorded
 

@@ -5,7 +5,7 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
-from jaxrl_algorithms import parallel
+from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist.native.tables import frame
 from jaxrl_assist.native.world import Start
 

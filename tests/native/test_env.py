@@ -7,7 +7,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import jaxrl_assist as ja
-from jaxrl_algorithms import parallel
+from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist import native
 from jaxrl_assist.native import tables
 from jaxrl_assist.native.world import Start

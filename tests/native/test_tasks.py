@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks import native_controllers
-from jaxrl_algorithms import parallel
+from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist.native.tasks import feeding
 from tests.native.episodes import BATCH, CASES, drawn_start, recorded_start, recording, simulator
 

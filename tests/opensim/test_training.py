@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import jaxrl_assist as ja
-from jaxrl_algorithms.ddpg import DDPGConfig, ddpg
+from jaxrl_algorithms.off_policy.ddpg import DDPGConfig, ddpg
 from jaxrl_assist.cli import main
-from jaxrl_assist.ensembles import ensemble
-from jaxrl_assist.environments import origin
-from jaxrl_assist.runs.snapshots import train_checkpoints
+from jaxrl_assist.environments.registry import origin
+from jaxrl_assist.storage.ensembles import ensemble
+from jaxrl_assist.training.snapshots import train_checkpoints
 
 NAME = "opensim/Prosthetics-v2"
 SEEN = {"planar": True, "observation": "relative", "action_repeat": 20}
@@ -41,7 +41,7 @@ def test_the_gaits_discount_is_the_learners(make, tmp_path, capsys, monkeypatch)
     def stop(agent, *_):  # before any compiling
         raise ValueError(f"the gait took {origin(agent.env)[1]['gamma']}")
 
-    monkeypatch.setattr("jaxrl_assist.runs.training.LockStepLoop", stop)
+    monkeypatch.setattr("jaxrl_assist.training.run.LockStepLoop", stop)
     assert main(command) == 1
     assert "the gait took 0.9" in capsys.readouterr().err
 

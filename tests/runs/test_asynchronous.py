@@ -13,9 +13,10 @@ from gymnasium.wrappers import TransformObservation
 
 import jaxrl_assist as ja
 from jaxrl_assist.cli import main
-from jaxrl_assist.runs import folder, halves
-from jaxrl_assist.runs.metrics import read_metrics
-from jaxrl_assist.runs.program import stack
+from jaxrl_assist.storage import folder
+from jaxrl_assist.storage.metrics import read_metrics
+from jaxrl_assist.training.asynchronous import compiled as halves
+from jaxrl_assist.training.program import stack
 from jaxrl_bridges.remote.http_protocol import TOKEN, TOKEN_FILE
 from jaxrl_bridges.table import TERMINATED, VALID
 from tests.bridges.hosts import ENV, Relay, Server
@@ -159,7 +160,7 @@ def test_training_goes_on_through_a_dropped_reply_and_a_servers_restart(monkeypa
 
 def test_ctrl_c_saves_every_seed_and_resuming_counts_each_step_once(agent, tmp_path, monkeypatch):
     disturb(monkeypatch, agent.env.pool, {100: partial(signal.raise_signal, signal.SIGINT)})
-    monkeypatch.setattr("jaxrl_assist.runs.asynchronous.CHUNK_SECONDS", 0.001)
+    monkeypatch.setattr("jaxrl_assist.training.asynchronous.loop.CHUNK_SECONDS", 0.001)
     with pytest.raises(KeyboardInterrupt):
         train(agent, 20, seeds=2, out=tmp_path, max_lag=4)
     stored = [np.load(tmp_path / f"seed-{seed}/checkpoint.npz") for seed in (0, 1)]
@@ -181,7 +182,7 @@ def test_a_learners_error_reaches_the_caller(agent, monkeypatch):
     def full(*_):
         raise OSError("the disk is full")
 
-    monkeypatch.setattr("jaxrl_assist.runs.seed.Seed.record", full)
+    monkeypatch.setattr("jaxrl_assist.training.seed.Seed.record", full)
     with pytest.raises(OSError, match="the disk is full"):
         train(agent, 10**6, seeds=2, max_lag=0)
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import jaxrl_assist as ja
-from jaxrl_assist.registry import algorithm, config_from
-from jaxrl_assist.runs.checkpoint import load_checkpoint
-from jaxrl_assist.runs.folder import read_settings
-from jaxrl_assist.runs.metrics import read_metrics
+from jaxrl_assist.algorithms import algorithm, config_from
+from jaxrl_assist.storage.checkpoint import load_checkpoint
+from jaxrl_assist.storage.folder import read_settings
+from jaxrl_assist.storage.metrics import read_metrics
 from tests.probes import Match
 
 RUNS = sorted(path.parent for path in (Path(__file__).parents[1] / "stored").glob("*/*/run.json"))

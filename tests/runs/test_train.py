@@ -15,10 +15,10 @@ from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxrl_assist as ja
-from jaxrl_assist.plots import learning_curves
-from jaxrl_assist.runs.checkpoint import load_checkpoint, save_checkpoint
-from jaxrl_assist.runs.folder import architecture_of
-from jaxrl_assist.runs.metrics import read_metrics
+from jaxrl_assist.analysis.plots import learning_curves
+from jaxrl_assist.storage.checkpoint import load_checkpoint, save_checkpoint
+from jaxrl_assist.storage.folder import architecture_of
+from jaxrl_assist.storage.metrics import read_metrics
 from tests.faulty import COUNTER, Counter, wait_until
 from tests.probes import Match
 

@@ -16,9 +16,9 @@ from jax import Array
 from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jaxrl_algorithms.config import Config, setting
-from jaxrl_algorithms.keys import fast_key
 from jaxrl_algorithms.tabular.mdp import FiniteMDP
 from jaxrl_algorithms.tabular.sampling import Sampler, cutoff, entry, sampler
+from jaxrl_algorithms.tuning.keys import fast_key
 
 BATCH = 256  # the fewest runs that a CPU steps together
 ENDED = 2**30

@@ -1,0 +1,1 @@
+"""PPO, its variants, and the parts that they are made of."""

@@ -1,0 +1,1 @@
+"""What exists only for speed. Every result holds without it."""

@@ -1,0 +1,1 @@
+"""Environments by name, and adapters for other libraries' environments."""

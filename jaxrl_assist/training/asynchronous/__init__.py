@@ -1,0 +1,1 @@
+"""Asynchronous collection, for the off-policy algorithms on a bridge."""

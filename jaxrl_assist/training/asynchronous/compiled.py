@@ -1,0 +1,121 @@
+"""An off-policy agent compiled as two halves that can run at once: one learns, and one acts."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl_algorithms import collect
+from jaxrl_algorithms.agent import Metrics
+from jaxrl_algorithms.env import Step
+from jaxrl_algorithms.off_policy.base import OffPolicyAgent, OffPolicyState
+from jaxrl_algorithms.task import where_rows
+from jaxrl_algorithms.tuning import parallel
+from jaxrl_algorithms.tuning.keys import fast_key
+from jaxrl_assist.training.program import Start, compile_with, pick, start, watched
+
+LEARN_WIDTH, ACT_WIDTH = 32, 16  # the most environments in one call
+
+View = list[Array]  # copies of the leaves of a state that acting reads
+
+
+class Halves(NamedTuple):
+    """Calls have a fixed width, padded with the id `num_envs`. `rows` are as a pool gives them.
+
+    Attributes:
+        learn: (states, ids, rows, choices) to (states, view, metrics, whether all is finite),
+            after storing those steps and running every update that is due. States have a leading
+            axis of one run, and are destroyed.
+        act: (view, key, noise, first noise, ids, rows) to (key, noise, actions, choices). The
+            key is raw, and the noise is each environment's exploration memory.
+        summarise: episode metrics from an iteration's rows, and their episodes' totals so far.
+    """
+
+    start: Start
+    learn: Callable[..., tuple[OffPolicyState, View, Metrics, Array]]
+    act: Callable[..., tuple[Array, Any, Array, Array]]
+    summarise: Callable[..., Metrics]
+    no_steps: tuple[np.ndarray, ...]  # what `learn` takes after the states: all padding
+    no_askers: tuple[np.ndarray, ...]  # likewise, the ids and rows of `act`
+
+
+@lru_cache(maxsize=4)
+def halves(agent: OffPolicyAgent) -> Halves:
+    bridge: Any = agent.env
+    layout, begin = bridge.pool.layout, start(agent, 1)
+    shapes, structure = jax.tree.flatten(_shared(begin.like))
+
+    def padding(width: int) -> tuple[np.ndarray, np.ndarray]:
+        ids = np.full(min(width, bridge.num_envs), bridge.num_envs, np.int32)
+        return ids, np.zeros((len(ids), layout.info.stop), np.float32)
+
+    def act_on(
+        leaves: list[Any], key: Array, noise: Any, first: Any, ids: Array, rows: Array
+    ) -> Any:
+        step = Step(**layout.read(rows))
+        restarted = jnp.zeros(bridge.num_envs, bool).at[ids].set(step.restarted, mode="drop")
+        state = jax.tree.unflatten(structure, leaves)
+        state = state._replace(key=fast_key(key), noise=where_rows(restarted, first, noise))
+        state, actions, choices = agent.act(state, ids, step.obs)
+        return jax.random.key_data(state.key), state.noise, actions, choices
+
+    # A call costs more for each array that it takes, so acting gets only those that it reads.
+    no_askers, own = padding(ACT_WIDTH), (np.zeros(2, np.uint32), *[begin.like.noise] * 2)
+    traced, (*_, choice) = jax.make_jaxpr(act_on, return_shape=True)(shapes, *own, *no_askers)
+    inputs = {id(x) for equation in traced.eqns for x in equation.invars}
+    read = [i for i in range(len(shapes)) if id(traced.jaxpr.invars[i]) in inputs]
+
+    def act(view: View, *args: Any) -> Any:
+        given = dict(zip(read, view, strict=True))
+        return act_on([given.get(i, jnp.zeros_like(x)) for i, x in enumerate(shapes)], *args)
+
+    def learn(states: OffPolicyState, ids: Array, rows: Array, choices: Array) -> Any:
+        state, step = jax.tree.map(lambda x: x[0], states), Step(**layout.read(rows))
+        obs = state.collector.obs
+        state = agent.observe(state, ids, jax.tree.map(lambda x: x[ids], obs), choices, step)
+        obs = jax.tree.map(lambda x, new: x.at[ids].set(new, mode="drop"), obs, step.obs)
+        state, metrics = agent.update(state._replace(collector=state.collector._replace(obs=obs)))
+        finite = jnp.array([jnp.isfinite(x).all() for x in watched(agent, state, metrics)]).all()
+        leaves = jax.tree.leaves(_shared(state))
+        return jax.tree.map(lambda x: x[None], state), [leaves[i] for i in read], metrics, finite
+
+    def summarise(rows: Array, returns: Array, lengths: Array) -> Metrics:
+        step = Step(**layout.read(rows))
+        return collect.episode_metrics(collect.Transition(None, None, step, returns, lengths))
+
+    ids, rows = padding(LEARN_WIDTH)
+    no_steps = ids, rows, np.zeros((len(ids), *choice.shape[1:]), choice.dtype)
+    compiled = Halves(
+        begin,
+        parallel.jit(learn, grain=agent.grain, donate_argnums=0),
+        parallel.jit(act, grain="fine"),
+        jax.jit(summarise),
+        no_steps,
+        no_askers,
+    )
+    compile_with(begin.traced, compiled.learn, *no_steps)
+    pick.lower(begin.traced.out_info, 0).compile()  # or the first save would wait for it
+    blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), ([shapes[i] for i in read], *own))
+    compiled.act(*blank, *no_askers)
+    size = agent.steps_per_iteration
+    compiled.summarise(
+        np.zeros((size, rows.shape[1]), np.float32), *np.zeros((2, size), np.float32)
+    )
+    return compiled
+
+
+def _shared(state: Any) -> Any:
+    """A state without the parts of which the acting half has its own."""
+    return state._replace(key=None, noise=None)
+
+
+def padded(blanks: tuple[np.ndarray, ...], *values: Any) -> list[np.ndarray]:
+    """Copies of `blanks` that begin with `values`."""
+    full = [blank.copy() for blank in blanks]
+    for array, value in zip(full, values, strict=True):
+        array[: len(value)] = value
+    return full
