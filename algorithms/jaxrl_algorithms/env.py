@@ -40,9 +40,10 @@ class Box:
 
 @dataclass(frozen=True)
 class Discrete:
-    """One of the integers 0 to n - 1, held as int32."""
+    """One of the `n` integers from `start` upward, held as int32."""
 
     n: int
+    start: int = 0
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -58,7 +58,7 @@ def encode(space: ObservationSpace, normaliser: Any, obs: Obs) -> Obs:
 
     def leaf(space: ActionSpace, moments: Moments | None, x: Array) -> Array:
         if isinstance(space, Discrete):
-            return jax.nn.one_hot(x, space.n)
+            return jax.nn.one_hot(x - space.start, space.n)
         if moments is None:
             return jnp.asarray(x, jnp.float32)
         scale = jax.lax.rsqrt(moments.variance + EPSILON)
@@ -94,7 +94,7 @@ def scale_rewards(scaler: RewardScaler, steps: Step, gamma: float) -> tuple[Rewa
 def to_bounds(space: ActionSpace, action: Array) -> Array:
     """Map actions from [-1, 1] onto the bounds and clip. Where a bound is infinite, only clip."""
     if isinstance(space, Discrete):
-        return action
+        return action + space.start
     bounded = np.isfinite(space.low) & np.isfinite(space.high)
     low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
     action = action.reshape(*action.shape[:-1], *space.shape)
