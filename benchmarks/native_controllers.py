@@ -11,10 +11,10 @@ from jax import Array
 from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist.native import NativeEnv, chain, contacts, world
 from jaxrl_assist.native import geometry as g
-from jaxrl_assist.native.env import EPISODE_STEPS, State
+from jaxrl_assist.native.env import EPISODE_STEPS, NativeState
 from jaxrl_assist.native.tables import column
 from jaxrl_assist.native.tasks import TASKS, shared
-from jaxrl_assist.native.world import View
+from jaxrl_assist.native.world import WorldView
 
 CONTROLLERS = ("zero", "random", "scripted", "extreme", "ramming")
 HOLD = 25  # steps for which an extreme action stays the same
@@ -32,7 +32,9 @@ def player(env: NativeEnv) -> Callable[[int, int], Array]:
         shape = (EPISODE_STEPS, env.model.joints, env.num_envs)
         noise = jax.random.uniform(noise_key, shape, minval=-1)
 
-        def step(carry: tuple[State, View], rows: Any) -> tuple[tuple[State, View], Array]:
+        def step(
+            carry: tuple[NativeState, WorldView], rows: Any
+        ) -> tuple[tuple[NativeState, WorldView], Array]:
             (state, view), (fresh, held) = carry, rows
             servo = scripted(env, state, view)
             if env.task is not TASKS["Feeding"]:
@@ -43,14 +45,16 @@ def player(env: NativeEnv) -> Callable[[int, int], Array]:
             return (state, after), jnp.stack([result.reward, finite, *intrusion(env, view, after)])
 
         rows = (noise, jnp.repeat(noise[::HOLD], HOLD, 0))
-        _, seen = jax.lax.scan(step, (state, world.look(env.model, state.world.start)), rows)
+        _, seen = jax.lax.scan(
+            step, (state, world.initial_view(env.model, state.world.start)), rows
+        )
         reward, finite, overlap, clearance = seen.swapaxes(0, 1)
         return jnp.stack([reward.sum(0), finite.min(0), overlap.max(0), clearance.min(0)])
 
     return parallel.jit(play)
 
 
-def scripted(env: NativeEnv, state: State, view: View) -> Array:
+def scripted(env: NativeEnv, state: NativeState, view: WorldView) -> Array:
     """(joints, batch): towards the target through the damped inverse of the tool's Jacobian."""
     feeding, tool = env.task is TASKS["Feeding"], shared.tool_point(env.model, view)
     target, *others = env.task.landmarks(view.person, view.limb)
@@ -63,11 +67,11 @@ def scripted(env: NativeEnv, state: State, view: View) -> Array:
     linear, angular = chain.jacobian(env.model.arm, view.arm[:-1], tool)
     rows = jnp.concatenate([linear, angular], 1) if feeding else linear  # feeding holds the spoon
     gram = (rows[:, :, None] * rows[:, None]).sum(0) + 1e-3 * column(np.eye(rows.shape[1]))
-    action = (3 if feeding else 6) * g.times(rows, g.times(g.invert(gram)[0][:, :3], error))
+    action = (3 if feeding else 6) * g.matvec(rows, g.matvec(g.invert(gram)[0][:, :3], error))
     return action / jnp.maximum(jnp.abs(action).max(0), 1)
 
 
-def intrusion(env: NativeEnv, before: View, view: View) -> tuple[Array, Array]:
+def intrusion(env: NativeEnv, before: WorldView, view: WorldView) -> tuple[Array, Array]:
     """The tool's deepest overlap with any of the person's capsules, and its least clearance.
 
     Both are in metres. The clearance is from a capsule's axis, which the tool would have to cross
@@ -75,7 +79,7 @@ def intrusion(env: NativeEnv, before: View, view: View) -> tuple[Array, Array]:
     between two steps, the clearance also follows the tool's point on its way from `before`.
     """
     _, centre, half, radius = (x[: env.model.tool_parts, None] for x in env.model.boxes)
-    body, tool = contacts.body(env.model, view.person, view.limb), view.arm[-1]
+    body, tool = contacts.body_capsules(env.model, view.person, view.limb), view.arm[-1]
     start = g.to_local(tool, body[:, :3]) - centre
     span = jnp.broadcast_to(g.unrotate(tool, body[:, 3:6] - body[:, :3]), start.shape)
     point = g.nearest_to_box(start, span, jnp.asarray(half))

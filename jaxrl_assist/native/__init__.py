@@ -67,4 +67,4 @@ def make(
 @functools.lru_cache(maxsize=16)
 def _load(task: str, file: Path, changed: int) -> tables.Model:
     """One model for one table, so that its banks are drawn once."""
-    return tables.load(task, file)
+    return tables.load_model(task, file)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl_assist.native import geometry as g
-from jaxrl_assist.native.kernels import contract, stored
+from jaxrl_assist.native.kernels import contract, materialise
 from jaxrl_assist.native.tables import Boxes, Model, Person, column
 
 FACES = 3  # capsules for each of the tool's boxes
@@ -19,7 +19,7 @@ MARGIN = 0.02  # Bullet makes a contact within this share of a shape's size
 
 
 class Pairs(NamedTuple):
-    """The capsule that each of `parts(model)` faces."""
+    """The capsule that each of `pair_boxes(model)` faces."""
 
     on_limb: Array  # (pairs, limb capsules, batch): which, if it is one of those
     still: Array  # (pairs, 7, batch): the capsule itself if it is not, else zeros
@@ -27,7 +27,7 @@ class Pairs(NamedTuple):
     on_furniture: Array  # both are false for the arm on its own trunk, and the limb on a prop
 
 
-class Touch(NamedTuple):
+class Proximity(NamedTuple):
     """For each pair."""
 
     gap: Array  # (pairs, batch); negative where they overlap
@@ -35,7 +35,7 @@ class Touch(NamedTuple):
     normal: Array  # out of the capsule
 
 
-def parts(model: Model) -> Boxes:
+def pair_boxes(model: Model) -> Boxes:
     """The box of each pair.
 
     The tool's boxes come `FACES` times: facing the person's nearest skin, then the nearest axis of
@@ -55,16 +55,16 @@ def margins(boxes: Boxes) -> np.ndarray:
     return MARGIN * np.linalg.norm(boxes.half + boxes.radius[:, None], axis=1)
 
 
-def body(model: Model, person: Person, limb: Array) -> Array:
+def body_capsules(model: Model, person: Person, limb: Array) -> Array:
     """The person's capsules (n, 7, batch), given the `limb`'s frames. Its own come first."""
     return _join(_limb_capsules(model, person, limb), person.capsules)
 
 
-def pair_up(model: Model, person: Person, base: Array, arm: Array, limb: Array) -> Pairs:
+def choose_pairs(model: Model, person: Person, base: Array, arm: Array, limb: Array) -> Pairs:
     """Choose the pairs, from the frames of the `base`, `arm` (the tool's last) and `limb`."""
-    boxes, tool, moving = parts(model), model.tool_parts, len(model.limb_links)
-    flesh = body(model, person, limb)
-    capsules = stored(_join(_join(flesh, model.furniture), _placed(base, model.trunk)))
+    boxes, tool, moving = pair_boxes(model), model.tool_parts, len(model.limb_links)
+    flesh = body_capsules(model, person, limb)
+    capsules = materialise(_join(_join(flesh, model.furniture), _placed(base, model.trunk)))
     start, span, radius = capsules[:, :3], capsules[:, 3:6] - capsules[:, :3], capsules[:, 6]
     index = np.arange(len(capsules))[:, None]
     is_person = index < len(flesh)
@@ -81,18 +81,20 @@ def pair_up(model: Model, person: Person, base: Array, arm: Array, limb: Array) 
     distance = g.norm(here - g.nearest_on_segment(start, span, here)) - radius
     distance = jnp.where(is_prop[-len(frames) :, None] & (index >= moving), jnp.inf, distance)
 
-    first = g.least(jnp.where(is_person, distance[:tool], jnp.inf))
+    first = g.argmin_mask(jnp.where(is_person, distance[:tool], jnp.inf))
     # Going by the axis favours thin limbs, which are the ones that a fast tool could cross.
-    second = g.least(jnp.where(is_person & ~first, distance[:tool] + radius, jnp.inf))
+    second = g.argmin_mask(jnp.where(is_person & ~first, distance[:tool] + radius, jnp.inf))
     others = jnp.concatenate([jnp.where(first | second, jnp.inf, distance[:tool]), distance[tool:]])
-    chosen = stored(jnp.concatenate([first, second, g.least(others)]).astype(jnp.float32))
+    chosen = materialise(
+        jnp.concatenate([first, second, g.argmin_mask(others)]).astype(jnp.float32)
+    )
     still = contract(chosen[:, moving:, None], capsules[moving:], 1)
     kinds = ((contract(chosen, kind, 1) > 0) & ~is_prop for kind in (is_person, is_furniture))
     return Pairs(chosen[:, :moving], still, *kinds)
 
 
-def measure(model: Model, person: Person, pairs: Pairs, arm: Array, limb: Array) -> Touch:
-    boxes = parts(model)
+def measure(model: Model, person: Person, pairs: Pairs, arm: Array, limb: Array) -> Proximity:
+    boxes = pair_boxes(model)
     moving = contract(pairs.on_limb[:, :, None], _limb_capsules(model, person, limb), 1)
     capsule, frames = pairs.still + moving, _rows([*arm, *model.props], boxes.link)
     start = g.to_local(frames, capsule[:, :3]) - boxes.centre
@@ -104,7 +106,7 @@ def measure(model: Model, person: Person, pairs: Pairs, arm: Array, limb: Array)
     distance = g.norm(offset) + 1e-12
     normal = g.rotate(frames, offset) / distance[:, None]
     surface = g.to_world(frames, point + boxes.centre) + g.scale(normal, capsule[:, 6])
-    return Touch(distance - boxes.radius - capsule[:, 6], surface, normal)
+    return Proximity(distance - boxes.radius - capsule[:, 6], surface, normal)
 
 
 def directions(normal: Array) -> Array:
@@ -122,7 +124,7 @@ def _limb_capsules(model: Model, person: Person, limb: Array) -> Array:
 
 def _placed(frames: Array, local: Array) -> Array:
     ends = [g.to_world(frames, local[:, i : i + 3]) for i in (0, 3)]
-    return stored(jnp.concatenate([*ends, local[:, 6:] + 0 * ends[0][:, :1]], 1))
+    return materialise(jnp.concatenate([*ends, local[:, 6:] + 0 * ends[0][:, :1]], 1))
 
 
 def _join(batched: Array, other: Array) -> Array:
@@ -130,4 +132,4 @@ def _join(batched: Array, other: Array) -> Array:
 
 
 def _rows(frames: Any, index: np.ndarray) -> Array:
-    return stored(jnp.stack(jnp.broadcast_arrays(*(frames[i] for i in index))))
+    return materialise(jnp.stack(jnp.broadcast_arrays(*(frames[i] for i in index))))

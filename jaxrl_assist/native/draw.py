@@ -110,7 +110,7 @@ def play(
     @functools.partial(parallel.jit, once=True)
     def step(state: Any, action: Any) -> Any:
         state, result, view = env.play(state, action[None])
-        body = contacts.body(model, view.person, view.limb)
+        body = contacts.body_capsules(model, view.person, view.limb)
         seen = (view.arm, body, *env.task.markers(view, state.progress))
         return state, (result.obs[0], result.reward[0], jax.tree.map(lambda x: x[..., 0], seen))
 

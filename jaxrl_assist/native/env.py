@@ -13,17 +13,17 @@ from jaxrl_algorithms.env import Box, Step
 from jaxrl_algorithms.tuning.keys import fast_key
 from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native import starts, world
-from jaxrl_assist.native.kernels import on_one_thread, stored
+from jaxrl_assist.native.kernels import materialise, on_one_thread
 from jaxrl_assist.native.tables import Model
-from jaxrl_assist.native.tasks import Task
-from jaxrl_assist.native.world import Physics, Start, View, World
+from jaxrl_assist.native.tasks import TaskDefinition
+from jaxrl_assist.native.world import Physics, StartState, World, WorldView
 
 EPISODE_STEPS = 200
 ACTION_COST = 0.01
 EVALUATION_STARTS = 1024
 
 
-class State(NamedTuple):
+class NativeState(NamedTuple):
     key: Array
     time: Array  # one number: all episodes begin and end together
     physics: Physics  # before randomisation; it takes effect when an episode begins
@@ -36,7 +36,7 @@ class NativeEnv:
     """Build one with `jaxrl_assist.make("native/...")`."""
 
     model: Model
-    task: Task
+    task: TaskDefinition
     num_envs: int
     physics: Physics
     randomise: float
@@ -53,7 +53,7 @@ class NativeEnv:
         return Box(-1, 1, (self.model.joints,))
 
     @property
-    def bank(self) -> Start:
+    def bank(self) -> StartState:
         """The start states, which are worked out when first needed."""
         return starts.bank(self.model, self.task, self.starts, self.seed, self.evaluation)
 
@@ -64,7 +64,7 @@ class NativeEnv:
 
     def reset(
         self, key: Array, run: ArrayLike = 0, physics: Physics | None = None
-    ) -> tuple[State, Array]:
+    ) -> tuple[NativeState, Array]:
         """The leaves of `physics` may be traced, and may have shape (num_envs,)."""
         bank = self.bank
         key, pick_key, begin_key = jax.random.split(fast_key(key), 3)
@@ -75,21 +75,22 @@ class NativeEnv:
         state, obs = self.begin(begin_key, start, physics or self.physics)
         return state._replace(key=key), obs
 
-    def begin(self, key: Array, start: Start, physics: Physics) -> tuple[State, Array]:
+    def begin(self, key: Array, start: StartState, physics: Physics) -> tuple[NativeState, Array]:
         """Begin episodes from `start`, whose leaves end in an axis of `num_envs`."""
         key, physics_key, task_key = jax.random.split(fast_key(key), 3)
         physics = Physics(*(jnp.full(self.num_envs, x, jnp.float32) for x in physics))
         noise = jax.random.uniform(physics_key, (len(physics), self.num_envs), minval=-1)
         drawn = Physics(*jnp.stack(physics) * (1 + self.randomise * noise))
         now = World(start, drawn, start.angles, jnp.zeros_like(start.angles))
-        view = world.look(self.model, start)
+        view = world.initial_view(self.model, start)
         progress = self.task.begin(task_key, view)
-        return State(key, jnp.int32(0), physics, now, progress), self.observe(now, view, progress)
+        state = NativeState(key, jnp.int32(0), physics, now, progress)
+        return state, self.observe(now, view, progress)
 
-    def observe(self, now: World, view: View, progress: Any) -> Array:
+    def observe(self, now: World, view: WorldView, progress: Any) -> Array:
         return jnp.concatenate(self.task.observe(self.model, now, view, progress)).T
 
-    def play(self, state: State, action: Array) -> tuple[State, Step, View]:
+    def play(self, state: NativeState, action: Array) -> tuple[NativeState, Step, WorldView]:
         """A step with no reset at the end of an episode, and with the view that it leads to."""
         if action.shape != (self.num_envs, self.model.joints):
             raise ValueError(
@@ -97,10 +98,10 @@ class NativeEnv:
             )
         return on_one_thread(state.time >= 0, self._play, state, jnp.asarray(action, jnp.float32))
 
-    def _play(self, state: State, action: Array) -> tuple[State, Step, View]:
-        action = stored(jnp.clip(action.T, -1e9, 1e9))
+    def _play(self, state: NativeState, action: Array) -> tuple[NativeState, Step, WorldView]:
+        action = materialise(jnp.clip(action.T, -1e9, 1e9))
         load = self.task.load(state.progress)
-        now, view = world.advance(
+        now, view = world.step_world(
             self.model, self.task.rules, state.world, jnp.clip(action, -1, 1), state.time, load
         )
         progress, reward, success = self.task.score(self.model, now, view, state.progress)
@@ -111,7 +112,7 @@ class NativeEnv:
         ended = jnp.asarray(yes) & (state.time >= EPISODE_STEPS)
         return state, Step(obs, obs, reward, jnp.asarray(~yes), ended, jnp.asarray(yes), info), view
 
-    def step(self, state: State, action: Array) -> tuple[State, Step]:
+    def step(self, state: NativeState, action: Array) -> tuple[NativeState, Step]:
         state, step, _ = self.play(state, action)
         state, obs = jax.lax.cond(
             state.time >= EPISODE_STEPS,

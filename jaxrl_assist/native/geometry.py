@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrl_assist.native.kernels import contract, fold, stored
+from jaxrl_assist.native.kernels import contract, materialise, reduce_unrolled
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -29,17 +29,17 @@ def cross(a: Array, b: Array) -> Array:
     return jnp.stack(parts, -2)
 
 
-def times(matrix: Array, vector: Array) -> Array:
+def matvec(matrix: Array, vector: Array) -> Array:
     """(..., m, n, batch) by (..., n, batch)."""
     return dot(matrix, vector[..., None, :, :])
 
 
-def origin(frame: Array) -> Array:
+def translation(frame: Array) -> Array:
     return frame[..., 3, :]
 
 
 def rotate(frame: Array, vector: Array) -> Array:
-    return times(frame[..., :3, :], vector)
+    return matvec(frame[..., :3, :], vector)
 
 
 def unrotate(frame: Array, vector: Array) -> Array:
@@ -47,17 +47,17 @@ def unrotate(frame: Array, vector: Array) -> Array:
 
 
 def to_world(frame: Array, point: Array) -> Array:
-    return rotate(frame, point) + origin(frame)
+    return rotate(frame, point) + translation(frame)
 
 
 def to_local(frame: Array, point: Array) -> Array:
-    return unrotate(frame, point - origin(frame))
+    return unrotate(frame, point - translation(frame))
 
 
 def compose(outer: Array, inner: Array) -> Array:
     """The frame that is `inner` as seen from `outer`."""
     turned = sum(outer[..., k, None, :] * inner[..., None, k, :, :] for k in range(3))
-    return stored(turned + outer * np.array([[0], [0], [0], [1]], np.float32))
+    return materialise(turned + outer * np.array([[0], [0], [0], [1]], np.float32))
 
 
 def upright(position: Array, yaw: Array) -> Array:
@@ -99,20 +99,23 @@ def nearest_to_box(start: Array, span: Array, half: Array) -> Array:
     half = half[..., None, :, :]
     slope = dot(points - jnp.clip(points, -half, half), span[..., None, :, :])
     falling = slope <= 0
-    before = fold(lax.max, jnp.where(falling, knots, 0), -2)
-    after = fold(lax.min, jnp.where(falling, 1, knots), -2)
-    low = fold(lax.max, jnp.where(falling, slope, -1e3), -2)
-    high = fold(lax.min, jnp.where(falling, 1e3, slope), -2)
+    before = reduce_unrolled(lax.max, jnp.where(falling, knots, 0), -2)
+    after = reduce_unrolled(lax.min, jnp.where(falling, 1, knots), -2)
+    low = reduce_unrolled(lax.max, jnp.where(falling, slope, -1e3), -2)
+    high = reduce_unrolled(lax.min, jnp.where(falling, 1e3, slope), -2)
     along = (after * low - before * high) / jnp.minimum(low - high, -1e-20)
     return start + scale(span, along)
 
 
-def least(distances: Array) -> Array:
+def argmin_mask(distances: Array) -> Array:
     """A mask of the one least of up to 64 `distances` (..., n, batch), to 10 micrometres."""
     # XLA does not vectorise argmin, so the index rides in the low bits of a plain minimum.
     index = np.arange(distances.shape[-2], dtype=np.int32)[:, None]
     coded = (jnp.clip(distances, -99, 99) * 1e5).astype(jnp.int32) * 64 + index
-    return index == stored((fold(lax.min, coded, -2) & 63).astype(jnp.float32))[..., None, :]
+    return (
+        index
+        == materialise((reduce_unrolled(lax.min, coded, -2) & 63).astype(jnp.float32))[..., None, :]
+    )
 
 
 def invert(matrix: Array) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from jax import Array, lax
 Result = TypeVar("Result")
 
 
-def stored(x: Array) -> Array:
+def materialise(x: Array) -> Array:
     """`x`, worked out once. XLA repeats cheap operations in every loop that uses their result.
 
     It does not repeat a division, and it cannot tell that this one is by 1.
@@ -27,10 +27,10 @@ def contract(a: Any, b: Any, axis: int = 0) -> Array:
     """`(a * b).sum(axis)` for a short axis. In that form XLA stores the whole product first."""
     rank = max(a.ndim, b.ndim)
     rows = (_rows(jnp.asarray(x, jnp.float32), axis % rank - rank) for x in (a, b))
-    return stored(functools.reduce(lax.add, (x * y for x, y in zip(*rows, strict=True))))
+    return materialise(functools.reduce(lax.add, (x * y for x, y in zip(*rows, strict=True))))
 
 
-def fold(operation: Callable[[Array, Array], Array], x: Array, axis: int) -> Array:
+def reduce_unrolled(operation: Callable[[Array, Array], Array], x: Array, axis: int) -> Array:
     """A reduction over a short axis, unrolled so that it joins the loop around it."""
     return functools.reduce(operation, _rows(x, axis))
 

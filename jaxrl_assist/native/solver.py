@@ -33,7 +33,7 @@ class Contacts(NamedTuple):
     friction: Array
 
 
-def solve(
+def solve_impulses(
     inverses: Sequence[Array],
     free: Array,
     motors: Motors,
@@ -52,12 +52,12 @@ def solve(
     chains = list(zip(inverses, edges[:-1], edges[1:], strict=True))
 
     def respond(impulse: Array) -> Array:
-        parts = [g.times(m, impulse[..., a:b, :]) for m, a, b in chains if a < impulse.shape[-2]]
+        parts = [g.matvec(m, impulse[..., a:b, :]) for m, a, b in chains if a < impulse.shape[-2]]
         return jnp.concatenate(parts, -2)
 
     jacobian = contacts.jacobian.reshape(-1, joints, batch)
     response = respond(jacobian)
-    coupling, drift = g.times(jacobian, response), g.times(jacobian, free[:joints])
+    coupling, drift = g.matvec(jacobian, response), g.matvec(jacobian, free[:joints])
 
     # Each impulse is an array of its own and ends in a division: XLA then emits one loop a row.
     def drive(chain: tuple[Array, int, int], turn: list[Array], others: Any) -> list[Array]:

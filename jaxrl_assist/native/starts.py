@@ -16,10 +16,10 @@ from jaxrl_algorithms.tuning import parallel
 from jaxrl_algorithms.tuning.keys import fast_key
 from jaxrl_assist.native import chain, contacts, world
 from jaxrl_assist.native import geometry as g
-from jaxrl_assist.native.kernels import contract, on_one_thread, stored
-from jaxrl_assist.native.tables import Model, column, frame, of_sex
-from jaxrl_assist.native.tasks import Task
-from jaxrl_assist.native.world import Start
+from jaxrl_assist.native.kernels import contract, materialise, on_one_thread
+from jaxrl_assist.native.tables import Model, column, frame, select_sex
+from jaxrl_assist.native.tasks import TaskDefinition
+from jaxrl_assist.native.world import StartState
 
 BLOCK = 128  # starts drawn by one call
 BASES = 50  # tried for a robot that stands free
@@ -39,7 +39,7 @@ class _Found(NamedTuple):
 
 
 @functools.lru_cache(maxsize=8)
-def bank(model: Model, task: Task, size: int, seed: int, evaluation: bool) -> Start:
+def bank(model: Model, task: TaskDefinition, size: int, seed: int, evaluation: bool) -> StartState:
     """Those of `size` starts in which the robot clears the person and the furniture, in NumPy."""
     draw = _compiled(model, task)
     # Threads also take this out of any `jit` that is tracing the caller.
@@ -54,22 +54,22 @@ def bank(model: Model, task: Task, size: int, seed: int, evaluation: bool) -> St
 
 
 @functools.lru_cache(maxsize=8)
-def _compiled(model: Model, task: Task) -> Any:
+def _compiled(model: Model, task: TaskDefinition) -> Any:
     draw = functools.partial(_draw, model, task)
     return parallel.jit(lambda words: on_one_thread(words[1] < 2**30, draw, fast_key(words)))
 
 
-def _draw(model: Model, task: Task, key: Array) -> tuple[Start, Array]:
+def _draw(model: Model, task: TaskDefinition, key: Array) -> tuple[StartState, Array]:
     keys = jax.random.split(key, 5)
     sex, kind, degree, *jitter = jax.random.uniform(keys[0], (6, BLOCK))
     female, impairment = sex < 0.5, (4 * kind).astype(int)  # none, limits, weakness, tremor
-    person = of_sex(model.person, female)
+    person = select_sex(model.person, female)
     mobility = jnp.where(impairment == 1, 0.5 + 0.5 * degree, 1)
     strength = jnp.where(impairment == 2, 0.25 + 0.75 * degree, 1)
     joints, modes, _ = person.spread.shape
     shake, turn = jax.random.uniform(keys[1], (2, joints, BLOCK), minval=-1)
     tremor = (impairment == 3) * task.rules.tremor * shake
-    posture = person.angles + g.times(person.spread, jax.random.normal(keys[2], (modes, BLOCK)))
+    posture = person.angles + g.matvec(person.spread, jax.random.normal(keys[2], (modes, BLOCK)))
     posture += column(model.scene.get("turn", 0)) * turn
     posture = jnp.clip(posture, person.limb.lower * mobility, person.limb.upper * mobility)
 
@@ -80,14 +80,18 @@ def _draw(model: Model, task: Task, key: Array) -> tuple[Start, Array]:
         goals = task.landmarks(person, chain.frames(person.limb, person.chest, posture))
         found = _place(model, task, first, goals, keys[4])
     angles = jnp.concatenate([found.angles, posture])
-    start = Start(found.base, angles, female, mobility, strength, tremor)
-    view = world.look(model, start)
+    start = StartState(found.base, angles, female, mobility, strength, tremor)
+    view = world.initial_view(model, start)
     hindered = (view.touch.gap < -OVERLAP) & (view.pairs.on_person | view.pairs.on_furniture)
-    hindered &= contacts.parts(model).link[:, None] >= 2  # no other pose would free the first two
+    hindered &= (
+        contacts.pair_boxes(model).link[:, None] >= 2
+    )  # no other pose would free the first two
     return start, ~hindered.any(0) & jnp.isfinite(found.score)
 
 
-def _place(model: Model, task: Task, first: Array, landmarks: Array, key: Array) -> _Found:
+def _place(
+    model: Model, task: TaskDefinition, first: Array, landmarks: Array, key: Array
+) -> _Found:
     """The base that reaches the most goals, and among those the most freely."""
     index, oriented, needed = np.transpose([(0, True, True), *task.goals])
     goals = jnp.concatenate([first[None], landmarks])[index]
@@ -157,21 +161,23 @@ def _solve(
         turn = g.quaternion(hand, wanted)
         sine = g.norm(turn[:3]) + 1e-9
         angle = 2 * jnp.arcsin(jnp.minimum(sine, 1)) * jnp.where(turn[3] < 0, -1, 1)
-        error = jnp.concatenate([point - g.origin(hand), g.rotate(hand, turn[:3]) * angle / sine])
-        return jnp.concatenate(chain.jacobian(model.arm, links, g.origin(hand)), 1), stored(
-            error * weight
+        error = jnp.concatenate(
+            [point - g.translation(hand), g.rotate(hand, turn[:3]) * angle / sine]
         )
+        return jnp.concatenate(
+            chain.jacobian(model.arm, links, g.translation(hand)), 1
+        ), materialise(error * weight)
 
     def iterate(carry: Any, pace: Array) -> tuple[Any, None]:
         # The pace 0 ends the search: it only measures, within the true limits.
         angles = jnp.where(pace > 0, carry[0], jnp.clip(carry[0], model.arm.lower, model.arm.upper))
         whole, error = linearise(angles)
-        rows = stored(whole * weight)
+        rows = materialise(whole * weight)
         push = model.robot["limit_push"] / (high - low) * (jnp.clip(angles, low, high) - angles)
         idle = PULL * pace * (low + rest * (high - low) - angles) + push
         damping = DAMPING / jnp.maximum(pace, 1) * column(np.eye(6))
         inverse, _ = g.invert(contract(rows[:, :, None], rows[:, None]) + damping)
-        move = idle + g.times(rows, g.times(inverse, error - contract(rows, idle[:, None])))
+        move = idle + g.matvec(rows, g.matvec(inverse, error - contract(rows, idle[:, None])))
         move *= (pace > 0) * STRIDE / jnp.maximum(jnp.abs(move).max(0), STRIDE)
         return (angles + move, whole, error), None
 

@@ -1,7 +1,7 @@
 """Robots, people and scenes, read from the TOML files in tables/.
 
 Every array ends in an axis that broadcasts over the batch. In a `Person` it may instead hold the
-man's value and the woman's: see `of_sex`.
+man's value and the woman's: see `select_sex`.
 """
 
 import tomllib
@@ -90,7 +90,7 @@ class Model:
         return len(self.scene["tool"]["boxes"])
 
 
-def load(task: str, robot_file: Path) -> Model:
+def load_model(task: str, robot_file: Path) -> Model:
     scene, people = _read(FOLDER / "scenes" / f"{task}.toml"), _read(FOLDER / "people.toml")
     limbs = {sex: people[sex][scene["limb"]] for sex in ("male", "female")}
     both = [_person(scene[sex], limb) for sex, limb in limbs.items()]
@@ -124,7 +124,7 @@ def load(task: str, robot_file: Path) -> Model:
         raise ValueError(f"{robot_file} does not describe a robot for {task}: {cause}") from None
 
 
-def of_sex(tree: Tree, female: Array) -> Tree:
+def select_sex(tree: Tree, female: Array) -> Tree:
     """A `Person`, or a part of one, with the values that `female` (batch,) selects."""
     return jax.tree.map(
         lambda x: x if x.shape[-1] == 1 else jnp.where(female, x[..., 1:], x[..., :1]), tree

@@ -9,8 +9,8 @@ from jax import Array
 
 from jaxrl_assist.native import chain, contacts, solver
 from jaxrl_assist.native import geometry as g
-from jaxrl_assist.native.kernels import contract, fold, stored
-from jaxrl_assist.native.tables import Model, Person, column, of_sex
+from jaxrl_assist.native.kernels import contract, materialise, reduce_unrolled
+from jaxrl_assist.native.tables import Model, Person, column, select_sex
 
 DT = 0.02  # s
 SUBSTEPS = 5
@@ -36,7 +36,7 @@ class Physics(NamedTuple):
     bite: Any = 1.0  # a factor on the distance from the mouth at which food is eaten
 
 
-class Rules(NamedTuple):
+class StepSettings(NamedTuple):
     """How a task sets up the motors. A gain is the share of its error that a substep removes."""
 
     gain: float  # of the robot, and of a trembling limb
@@ -47,7 +47,7 @@ class Rules(NamedTuple):
     furniture_friction: float
 
 
-class Start(NamedTuple):
+class StartState(NamedTuple):
     """What is drawn for an episode and then stays as it is."""
 
     base: Array  # the robot's frame
@@ -59,20 +59,20 @@ class Start(NamedTuple):
 
 
 class World(NamedTuple):
-    start: Start
+    start: StartState
     physics: Physics
     angles: Array  # (joints, batch): the arm's, then the limb's
     speeds: Array
 
 
-class View(NamedTuple):
+class WorldView(NamedTuple):
     """The world as a task reads it. As in Bullet, contacts are those of the last substep."""
 
     person: Person
     arm: Array  # the frames of the links, then the tool's
     limb: Array
     pairs: contacts.Pairs
-    touch: contacts.Touch
+    touch: contacts.Proximity
     touching: Array  # (pairs, batch)
     force: Array  # (pairs, batch), in N along the normal
 
@@ -88,31 +88,31 @@ def pose(model: Model, person: Person, base: Array, angles: Array) -> tuple[Arra
     return arm, chain.frames(person.limb, person.chest, angles[model.joints :])
 
 
-def look(model: Model, start: Start) -> View:
+def initial_view(model: Model, start: StartState) -> WorldView:
     """The view at an episode's start, when nothing pushes yet."""
-    person = of_sex(model.person, start.female)
+    person = select_sex(model.person, start.female)
     frames = pose(model, person, start.base, start.angles)
-    pairs = contacts.pair_up(model, person, start.base, *frames)
+    pairs = contacts.choose_pairs(model, person, start.base, *frames)
     touch = contacts.measure(model, person, pairs, *frames)
     force = jnp.zeros_like(touch.gap)
-    return View(person, *frames, pairs, touch, force > 0, force)
+    return WorldView(person, *frames, pairs, touch, force > 0, force)
 
 
-def velocity(model: Model, world: World, view: View, point: Array) -> Array:
+def velocity(model: Model, world: World, view: WorldView, point: Array) -> Array:
     """Of a `point` (3, batch) that moves with the tool."""
     linear, _ = chain.jacobian(model.arm, view.arm[:-1], point)
     return contract(linear, world.speeds[: model.joints, None])
 
 
-def advance(
-    model: Model, rules: Rules, world: World, action: Array, time: Array, load: Array | None
-) -> tuple[World, View]:
+def step_world(
+    model: Model, rules: StepSettings, world: World, action: Array, time: Array, load: Array | None
+) -> tuple[World, WorldView]:
     """Take step number `time`, counted from 0, with `action` (arm joints, batch) in [-1, 1].
 
     `load` (3, batch) is a force on the tool. Nothing else has weight.
     """
     start, physics, n = world.start, world.physics, model.joints
-    person, boxes = of_sex(model.person, start.female), contacts.parts(model)
+    person, boxes = select_sex(model.person, start.female), contacts.pair_boxes(model)
     batch = action.shape[-1]
 
     def both(arm: Any, limb: Any) -> Array:
@@ -133,8 +133,8 @@ def advance(
     # The pairs and the slow limb's inertia are taken once, from the pose expected halfway.
     halfway = pose(model, person, start.base, world.angles + (SUBSTEPS // 2) * DT * world.speeds)
     limb_inverse, limb_torque = chain.dynamics(person.limb, halfway[1], world.speeds[n:])
-    limb_drift = DT * g.times(limb_inverse, limb_torque)
-    pairs = contacts.pair_up(model, person, start.base, *halfway)
+    limb_drift = DT * g.matvec(limb_inverse, limb_torque)
+    pairs = contacts.choose_pairs(model, person, start.base, *halfway)
     link = boxes.link[:, None]
     sides = column((np.arange(n) <= link) & (link <= n))  # (pairs, joints, batch): who moves what
     if rules.yields:
@@ -162,8 +162,8 @@ def advance(
             shares = [chain.jacobian(*each, points[:, None])[0] for each in chains]
             return g.scale(jnp.concatenate(shares, 1), sides)
 
-        motion = stored(relative(picked(touch.point), picked(sides)))
-        jacobian = g.times(motion[:, None], stored(contacts.directions(picked(touch.normal))))
+        motion = materialise(relative(picked(touch.point), picked(sides)))
+        jacobian = g.matvec(motion[:, None], materialise(contacts.directions(picked(touch.normal))))
         gap = picked(touch.gap)
         parting = -gap * jnp.where(gap > 0, 1, CONTACT_RECOVERY) / DT
         parting = jnp.where(gap < picked(margins), parting, -(gap + SINK) / DT)
@@ -177,27 +177,31 @@ def advance(
         inverse, torque = chain.dynamics(model.arm, arm[:-1], speeds[:n])
         torque = torque * physics.mass - model.arm.damping * physics.damping * speeds[:n]
         if load is not None:
-            torque += g.dot(chain.jacobian(model.arm, arm[:-1], g.origin(arm[-1]))[0], load)
+            torque += g.dot(chain.jacobian(model.arm, arm[:-1], g.translation(arm[-1]))[0], load)
         inverses = (inverse / physics.mass, limb_inverse)
-        free = speeds + both(DT * g.times(inverses[0], torque), limb_drift)
+        free = speeds + both(DT * g.matvec(inverses[0], torque), limb_drift)
         rows = solver.Contacts(jacobian, parting, picked(friction))
-        speeds, (turn, held) = solver.solve(inverses, free, motors, rows, (turn, picked(push)))
+        speeds, (turn, held) = solver.solve_impulses(
+            inverses, free, motors, rows, (turn, picked(push))
+        )
         speeds = jnp.clip(speeds, -MAX_SPEED, MAX_SPEED)
 
         # The solver sees few pairs and does not converge, so it alone cannot bound an overlap.
         rates = g.dot(relative(touch.point[tool], sides[tool]), touch.normal[tool, None])
-        inwards = -DT * g.times(rates, speeds[: rates.shape[1]]) * pairs.on_person[tool]
+        inwards = -DT * g.matvec(rates, speeds[: rates.shape[1]]) * pairs.on_person[tool]
         room = jnp.maximum(touch.gap[tool] + DEEPEST, 0)
-        speeds *= stored(fold(jnp.minimum, jnp.where(inwards > room, room / inwards, 1), 0))
+        speeds *= materialise(
+            reduce_unrolled(jnp.minimum, jnp.where(inwards > room, room / inwards, 1), 0)
+        )
         push = contract(slots[:, :, None], held[:, None])
         return angles + DT * speeds, speeds, turn, push, touch
 
     nothing = jnp.zeros((len(margins), 3, batch))
-    untouched = contacts.Touch(nothing[:, 0], nothing, nothing)
+    untouched = contacts.Proximity(nothing[:, 0], nothing, nothing)
     carry = (world.angles, world.speeds, jnp.zeros_like(cap), nothing, untouched)
     angles, speeds, _, push, touch = jax.lax.fori_loop(0, SUBSTEPS, substep, carry)
     frames = pose(model, person, start.base, angles)
-    view = View(person, *frames, pairs, touch, touch.gap < margins, push[:, 0] / DT)
+    view = WorldView(person, *frames, pairs, touch, touch.gap < margins, push[:, 0] / DT)
     return world._replace(angles=angles, speeds=speeds), view
 
 
@@ -208,6 +212,6 @@ def _deepest(gaps: Array, count: int) -> Array:
     """
     slots = []
     for _ in range(count):
-        slots.append(g.least(gaps))
+        slots.append(g.argmin_mask(gaps))
         gaps = jnp.where(slots[-1], jnp.inf, gaps)
-    return stored(jnp.stack(slots[::-1]).astype(jnp.float32))
+    return materialise(jnp.stack(slots[::-1]).astype(jnp.float32))

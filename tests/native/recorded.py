@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist.native.tables import frame
-from jaxrl_assist.native.world import Start
+from jaxrl_assist.native.world import StartState
 
 ANGLES = {"Feeding": slice(10, 17), "BedBathing": slice(7, 14), "ScratchItch": slice(13, 20)}
 
@@ -22,7 +22,7 @@ def frames(hinge, root, angles):
 
 
 def start(model, task, first, female):
-    """The `Start` that shows as the observation `first`, and the itch if the task has one.
+    """The `StartState` that shows as the observation `first`, and the itch if the task has one.
 
     An observation does not show a tremor, so the person has none.
     """
@@ -51,7 +51,7 @@ def start(model, task, first, female):
     base = frame([*values[:2], z, 0, 0, values[2]])
     places = (np.linalg.inv(seen_from_base(values)[-2:]) @ [*first[10:13], 1])[:, :3]
     on_forearm = np.hypot(*places[1, :2]) < np.hypot(*places[0, :2])
-    found = Start(base, np.r_[arm, values[3:]], female, 1.0, 1.0, 0 * person.angles)
+    found = StartState(base, np.r_[arm, values[3:]], female, 1.0, 1.0, 0 * person.angles)
     return found, (on_forearm, places[int(on_forearm)])
 
 

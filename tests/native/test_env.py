@@ -10,7 +10,7 @@ import jaxrl_assist as ja
 from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist import native
 from jaxrl_assist.native import tables
-from jaxrl_assist.native.world import Start
+from jaxrl_assist.native.world import StartState
 from tests.native import recorded
 from tests.native.episodes import BATCH, CASES, drawn_start, recording, simulator
 
@@ -49,7 +49,7 @@ def first_step(env):
     """The shapes of a step's results, from a start that needs no bank."""
     limb, n = len(env.model.person.angles), env.num_envs
     ones, angles = np.ones(n, "f"), np.zeros((env.model.joints + limb, n), "f")
-    start = Start(np.zeros((3, 4, n), "f"), angles, ones > 0, ones, ones, angles[:limb])
+    start = StartState(np.zeros((3, 4, n), "f"), angles, ones > 0, ones, ones, angles[:limb])
     state, _ = jax.eval_shape(env.begin, jax.random.key(0), start, env.physics)
     return jax.eval_shape(env.play, state, np.zeros((n, *env.action_space.shape), "f"))[1]
 

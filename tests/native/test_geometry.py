@@ -29,9 +29,9 @@ def test_invert():
     np.testing.assert_allclose(determinant, np.linalg.det(matrices), rtol=1e-4)
 
 
-def test_least_picks_one_even_among_equals():
+def test_argmin_mask_picks_one_even_among_equals():
     distances = np.float32([[0.2, -0.1, np.inf], [0.1, -0.1, 5], [0.1, -0.05, np.inf]])
-    assert jax.jit(g.least)(distances).T.tolist() == [[0, 1, 0], [1, 0, 0], [0, 1, 0]]
+    assert jax.jit(g.argmin_mask)(distances).T.tolist() == [[0, 1, 0], [1, 0, 0], [0, 1, 0]]
 
 
 def test_quaternions_have_bullets_sign():

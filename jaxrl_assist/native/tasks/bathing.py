@@ -11,7 +11,7 @@ from jaxrl_assist.native import contacts
 from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native.tables import Model
 from jaxrl_assist.native.tasks import shared
-from jaxrl_assist.native.world import Rules, View, World
+from jaxrl_assist.native.world import StepSettings, World, WorldView
 
 SPACING = 0.03  # m between spots, along the arm and around it
 WIPED = 5.0
@@ -27,7 +27,7 @@ class Spots(NamedTuple):
     total: Array  # (batch,)
 
 
-def begin(key: Array, view: View) -> Spots:
+def begin(key: Array, view: WorldView) -> Spots:
     places, present = [], []
     for link, grid in GRIDS.items():
         length, radius = shared.arm_size(view.person, link)
@@ -40,17 +40,17 @@ def begin(key: Array, view: View) -> Spots:
     return Spots(jnp.concatenate(places), dirty, dirty.sum(0))
 
 
-def observe(model: Model, world: World, view: View, spots: Spots) -> list[Array]:
+def observe(model: Model, world: World, view: WorldView, spots: Spots) -> list[Array]:
     return [
         *shared.tool_pose(model, world, view),
         shared.joint_angles(model, world),
         *g.to_local(world.start.base, shared.arm_landmarks(view.person, view.limb)),
-        (view.force * shared.of_tool(model)).sum(0, keepdims=True),
+        (view.force * shared.tool_pairs(model)).sum(0, keepdims=True),
     ]
 
 
-def score(model: Model, world: World, view: View, spots: Spots) -> tuple[Spots, Array, Array]:
-    cloth = shared.of_tool(model, 1)
+def score(model: Model, world: World, view: WorldView, spots: Spots) -> tuple[Spots, Array, Array]:
+    cloth = shared.tool_pairs(model, 1)
     wiping = cloth & view.pairs.on_person & view.touching
     places, wiped = markers(view, spots)[0], jnp.zeros_like(spots.dirty)
     for pair in np.flatnonzero(cloth):
@@ -60,19 +60,21 @@ def score(model: Model, world: World, view: View, spots: Spots) -> tuple[Spots, 
     spots = spots._replace(dirty=spots.dirty & ~wiped)
     force = (view.force * wiping).sum(0)
     gaps = contacts.measure(model, view.person, view.pairs, view.arm, view.limb).gap
-    cost = shared.discomfort(model, world, view, view.force_on_person - force, force)
+    cost = shared.preference_cost(model, world, view, view.force_on_person - force, force)
     reward = WIPED * wiped.sum(0) - gaps[: model.tool_parts].min(0) - cost
     return spots, reward, spots.total - spots.dirty.sum(0) >= ENOUGH * spots.total
 
 
-def markers(view: View, spots: Spots) -> tuple[Array, Array]:
+def markers(view: WorldView, spots: Spots) -> tuple[Array, Array]:
     halves = jnp.split(spots.place, [math.prod(GRIDS[shared.UPPER_ARM])])
     places = [g.to_world(view.limb[link], x) for link, x in zip(GRIDS, halves, strict=True)]
     return jnp.concatenate(places), spots.dirty
 
 
-BED_BATHING = shared.Task(
-    Rules(0.05, np.radians(10), steady_gain=None, yields=False, contacts=3, furniture_friction=2.5),
+BED_BATHING = shared.TaskDefinition(
+    StepSettings(
+        0.05, np.radians(10), steady_gain=None, yields=False, contacts=3, furniture_friction=2.5
+    ),
     shared.ARM_GOALS,
     17,
     shared.arm_landmarks,

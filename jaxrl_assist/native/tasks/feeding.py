@@ -8,10 +8,10 @@ from jax import Array, lax
 
 from jaxrl_assist.native import contacts
 from jaxrl_assist.native import geometry as g
-from jaxrl_assist.native.kernels import contract, fold, stored
+from jaxrl_assist.native.kernels import contract, materialise, reduce_unrolled
 from jaxrl_assist.native.tables import Model, Person, column
 from jaxrl_assist.native.tasks import shared
-from jaxrl_assist.native.world import DT, SUBSTEPS, Rules, View, World, velocity
+from jaxrl_assist.native.world import DT, SUBSTEPS, StepSettings, World, WorldView, velocity
 
 BITE, SPILL = 0.03, 0.1  # m: from the mouth, and from the spoon
 EATEN, SPILLED, HIT = 20.0, -5.0, -1.0
@@ -52,14 +52,14 @@ def mouth(person: Person, limb: Array) -> Array:
     return g.to_world(limb[-1], person.landmark)[None]
 
 
-def begin(key: Array, view: View) -> Food:
+def begin(key: Array, view: WorldView) -> Food:
     position = _seated(view.arm[-1], SEATS)
     no = jnp.zeros_like(position[:, 0], bool)
     seat, eaten = jnp.broadcast_to(SEATS, (8, 3, no.shape[1])), jnp.zeros_like(no[0], jnp.int32)
     return Food(seat, position, jnp.zeros_like(position), no, no, no, eaten)
 
 
-def observe(model: Model, world: World, view: View, food: Food) -> list[Array]:
+def observe(model: Model, world: World, view: WorldView, food: Food) -> list[Array]:
     base, head = world.start.base, view.limb[-1]
     position, turn = shared.tool_pose(model, world, view)
     return [
@@ -67,23 +67,23 @@ def observe(model: Model, world: World, view: View, food: Food) -> list[Array]:
         turn,
         position - g.to_local(base, mouth(view.person, view.limb)[0]),
         shared.joint_angles(model, world),
-        g.to_local(base, g.origin(head)),
+        g.to_local(base, g.translation(head)),
         g.quaternion(base, head),
         _spoon_force(model, view)[None],
     ]
 
 
-def score(model: Model, world: World, view: View, food: Food) -> tuple[Food, Array, Array]:
+def score(model: Model, world: World, view: WorldView, food: Food) -> tuple[Food, Array, Array]:
     food = _carry(model, world, view, food)
-    target, spoon = mouth(view.person, view.limb)[0], g.origin(view.arm[-1])
+    target, spoon = mouth(view.person, view.limb)[0], g.translation(view.arm[-1])
     eaten = ~food.counted & (g.norm(food.position - target) < BITE * world.physics.bite)
     spilled = ~food.counted & ~eaten & (g.norm(food.position - spoon) > SPILL)
-    body, points = contacts.body(model, view.person, view.limb), food.position[:, None]
+    body, points = contacts.body_capsules(model, view.person, view.limb), food.position[:, None]
     nearest = g.nearest_on_segment(body[:, :3], body[:, 3:6] - body[:, :3], points)
     hit = (
         food.loose
         & ~food.harmless
-        & (fold(lax.min, g.norm(points - nearest) - body[:, 6], 1) < RADIUS)
+        & (reduce_unrolled(lax.min, g.norm(points - nearest) - body[:, 6], 1) < RADIUS)
     )
     food = food._replace(
         counted=food.counted | eaten | spilled,
@@ -91,11 +91,13 @@ def score(model: Model, world: World, view: View, food: Food) -> tuple[Food, Arr
         eaten=food.eaten + eaten.sum(0),
     )
     gain = (eaten * (EATEN - g.norm(food.velocity)) + SPILLED * spilled + HIT * hit).sum(0)
-    cost = shared.discomfort(model, world, view, view.force_on_person, _spoon_force(model, view))
+    cost = shared.preference_cost(
+        model, world, view, view.force_on_person, _spoon_force(model, view)
+    )
     return food, gain - g.norm(target - spoon) - cost, food.eaten >= ENOUGH
 
 
-def markers(view: View, food: Food) -> tuple[Array, Array]:
+def markers(view: WorldView, food: Food) -> tuple[Array, Array]:
     # The model's bowl is solid, so morsels are drawn on top of it.
     return food.position + 2 * RADIUS * view.arm[-1, :, 1], ~food.harmless
 
@@ -113,13 +115,13 @@ def _seated(spoon: Array, seat: Array) -> Array:
     return g.to_world(spoon, jnp.stack([seat[:, 0], height, seat[:, 1]], 1))
 
 
-def _carry(model: Model, world: World, view: View, food: Food) -> Food:
+def _carry(model: Model, world: World, view: WorldView, food: Food) -> Food:
     """A morsel rides in the lowest free seat until tilt and acceleration tip it out."""
     spoon, seconds = view.arm[-1], DT * SUBSTEPS
-    speed = velocity(model, world, view, g.origin(spoon))
+    speed = velocity(model, world, view, g.translation(spoon))
     ahead = contract(column(np.tri(8, k=-1)), _riding(food), 1)
     vacant = contract(ahead[:, None, None] == np.arange(8)[:, None, None], SEATS, 1)
-    seat = stored(food.seat + ROLL * (vacant - SLIDE * spoon[2, (0, 2, 1), :] - food.seat))
+    seat = materialise(food.seat + ROLL * (vacant - SLIDE * spoon[2, (0, 2, 1), :] - food.seat))
     falling = food.velocity + seconds * GRAVITY
     support = speed - falling
     hold = jnp.cos(jnp.minimum(seat[:, 2] * world.physics.food_hold, np.pi))
@@ -134,12 +136,14 @@ def _carry(model: Model, world: World, view: View, food: Food) -> Food:
     )
 
 
-def _spoon_force(model: Model, view: View) -> Array:
-    return (view.force * view.pairs.on_person * shared.of_tool(model)).sum(0)
+def _spoon_force(model: Model, view: WorldView) -> Array:
+    return (view.force * view.pairs.on_person * shared.tool_pairs(model)).sum(0)
 
 
-FEEDING = shared.Task(
-    Rules(0.025, np.radians(20), steady_gain=None, yields=True, contacts=2, furniture_friction=0.5),
+FEEDING = shared.TaskDefinition(
+    StepSettings(
+        0.025, np.radians(20), steady_gain=None, yields=True, contacts=2, furniture_friction=0.5
+    ),
     ((1, False, True), (1, True, False)),
     18,
     mouth,

@@ -10,7 +10,7 @@ from jax import Array
 from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native.tables import Model
 from jaxrl_assist.native.tasks import shared
-from jaxrl_assist.native.world import Rules, View, World
+from jaxrl_assist.native.world import StepSettings, World, WorldView
 
 STROKE = 0.01  # m that the contact must move from the last scratch
 SCRATCHED = 5.0
@@ -24,7 +24,7 @@ class Itch(NamedTuple):
     scratches: Array  # (batch,)
 
 
-def begin(key: Array, view: View) -> Itch:
+def begin(key: Array, view: WorldView) -> Itch:
     which, along, around = jax.random.uniform(key, (3, view.arm.shape[-1]))
     sizes = (jnp.array(shared.arm_size(view.person, x)) for x in (shared.FOREARM, shared.UPPER_ARM))
     length, radius = jnp.where(which < 0.5, *sizes)
@@ -32,7 +32,7 @@ def begin(key: Array, view: View) -> Itch:
     return Itch(which < 0.5, place, jnp.zeros_like(place), jnp.zeros_like(which, jnp.int32))
 
 
-def observe(model: Model, world: World, view: View, itch: Itch) -> list[Array]:
+def observe(model: Model, world: World, view: WorldView, itch: Itch) -> list[Array]:
     position, turn = shared.tool_pose(model, world, view)
     target = g.to_local(world.start.base, _target(view, itch))
     return [
@@ -42,12 +42,12 @@ def observe(model: Model, world: World, view: View, itch: Itch) -> list[Array]:
         target,
         shared.joint_angles(model, world),
         *g.to_local(world.start.base, shared.arm_landmarks(view.person, view.limb)),
-        (view.force * shared.of_tool(model)).sum(0, keepdims=True),
+        (view.force * shared.tool_pairs(model)).sum(0, keepdims=True),
     ]
 
 
-def score(model: Model, world: World, view: View, itch: Itch) -> tuple[Itch, Array, Array]:
-    target, working = _target(view, itch), shared.of_tool(model, 2)  # the tip and the shaft
+def score(model: Model, world: World, view: WorldView, itch: Itch) -> tuple[Itch, Array, Array]:
+    target, working = _target(view, itch), shared.tool_pairs(model, 2)  # the tip and the shaft
     near = g.norm(view.touch.point - target) < shared.NEAR
     at_target = working & view.pairs.on_person & view.touching & near
     force, contact = (view.force * at_target).sum(0), itch.last
@@ -57,22 +57,24 @@ def score(model: Model, world: World, view: View, itch: Itch) -> tuple[Itch, Arr
     itch = itch._replace(
         last=jnp.where(scratch, contact, itch.last), scratches=itch.scratches + scratch
     )
-    cost = shared.discomfort(model, world, view, view.force_on_person - force, force)
+    cost = shared.preference_cost(model, world, view, view.force_on_person - force, force)
     reward = SCRATCHED * scratch - g.norm(target - shared.tool_point(model, view)) - cost
     return itch, reward, itch.scratches >= ENOUGH
 
 
-def markers(view: View, itch: Itch) -> tuple[Array, Array]:
+def markers(view: WorldView, itch: Itch) -> tuple[Array, Array]:
     return _target(view, itch)[None], jnp.ones_like(itch.on_forearm)[None]
 
 
-def _target(view: View, itch: Itch) -> Array:
+def _target(view: WorldView, itch: Itch) -> Array:
     link = jnp.where(itch.on_forearm, view.limb[shared.FOREARM], view.limb[shared.UPPER_ARM])
     return g.to_world(link, itch.place)
 
 
-SCRATCH_ITCH = shared.Task(
-    Rules(0.05, np.radians(10), steady_gain=0.01, yields=True, contacts=3, furniture_friction=0.25),
+SCRATCH_ITCH = shared.TaskDefinition(
+    StepSettings(
+        0.05, np.radians(10), steady_gain=0.01, yields=True, contacts=3, furniture_friction=0.25
+    ),
     shared.ARM_GOALS,
     23,
     shared.arm_landmarks,

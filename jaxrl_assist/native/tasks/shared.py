@@ -10,7 +10,7 @@ from jax import Array
 from jaxrl_assist.native import contacts
 from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native.tables import Model, Person, column
-from jaxrl_assist.native.world import Rules, View, World, velocity
+from jaxrl_assist.native.world import StepSettings, World, WorldView, velocity
 
 UPPER_ARM, FOREARM = 5, 6  # links of the person's arm
 HIGH_FORCE = 10.0  # N
@@ -24,26 +24,26 @@ SPEED_COST, STRAY_FORCE_COST, HIGH_FORCE_COST = 0.25, 0.01, 0.05
 ARM_GOALS = ((1, False, False), (2, False, False), (3, False, False))
 
 
-class Task(NamedTuple):
+class TaskDefinition(NamedTuple):
     """`progress` is the task's own state. Its leaves, like all others, end in the batch axis."""
 
-    rules: Rules
+    rules: StepSettings
     goals: tuple[tuple[int, bool, bool], ...]
     observations: int  # besides the arm's angles
     landmarks: Callable[[Person, Array], Array]  # of the limb's frames; (n, 3, batch)
-    begin: Callable[[Array, View], Any]  # of a key; progress
-    observe: Callable[[Model, World, View, Any], list[Array]]  # pieces (n, batch)
+    begin: Callable[[Array, WorldView], Any]  # of a key; progress
+    observe: Callable[[Model, World, WorldView, Any], list[Array]]  # pieces (n, batch)
     score: Callable[
-        [Model, World, View, Any], tuple[Any, Array, Array]
+        [Model, World, WorldView, Any], tuple[Any, Array, Array]
     ]  # progress, reward, success
-    markers: Callable[[View, Any], tuple[Array, Array]]  # to draw: (n, 3, batch), and which
+    markers: Callable[[WorldView, Any], tuple[Array, Array]]  # to draw: (n, 3, batch), and which
     load: Callable[[Any], Array | None] = lambda progress: None  # a force on the tool, (3, batch)
 
 
 def arm_landmarks(person: Person, limb: Array) -> Array:
     """The shoulder, the elbow and the wrist."""
     wrist = g.to_world(limb[FOREARM], person.landmark)
-    return jnp.stack([g.origin(limb[UPPER_ARM]), g.origin(limb[FOREARM]), wrist])
+    return jnp.stack([g.translation(limb[UPPER_ARM]), g.translation(limb[FOREARM]), wrist])
 
 
 def arm_size(person: Person, link: int) -> tuple[Array, Array]:
@@ -58,11 +58,11 @@ def on_arm(radius: Any, along: Any, around: Any) -> Array:
     return jnp.stack(parts, -2)
 
 
-def tool_point(model: Model, view: View) -> Array:
+def tool_point(model: Model, view: WorldView) -> Array:
     return g.to_world(view.arm[-1], column(model.scene["tool"]["point"]))
 
 
-def tool_pose(model: Model, world: World, view: View) -> list[Array]:
+def tool_pose(model: Model, world: World, view: WorldView) -> list[Array]:
     """The position and the quaternion, as the robot's base sees them."""
     base = world.start.base
     return [g.to_local(base, tool_point(model, view)), g.quaternion(base, view.arm[-1])]
@@ -72,16 +72,18 @@ def joint_angles(model: Model, world: World) -> Array:
     return (world.angles[: model.joints] + np.pi) % (2 * np.pi) - np.pi
 
 
-def of_tool(model: Model, boxes: int | None = None) -> np.ndarray:
+def tool_pairs(model: Model, boxes: int | None = None) -> np.ndarray:
     """(pairs, 1): which pairs belong to the tool, or to its first `boxes`."""
-    index = np.arange(len(contacts.parts(model).link))[:, None]
+    index = np.arange(len(contacts.pair_boxes(model).link))[:, None]
     parts = model.tool_parts
     return (index < contacts.FACES * parts) & (index % parts < (boxes or parts))
 
 
-def discomfort(model: Model, world: World, view: View, stray: Array, at_target: Array) -> Array:
+def preference_cost(
+    model: Model, world: World, view: WorldView, stray: Array, at_target: Array
+) -> Array:
     """What the person minds: a fast hand, `stray` forces, and a high force `at_target`."""
-    hand = g.to_world(view.arm[-2], g.origin(model.hand))
+    hand = g.to_world(view.arm[-2], g.translation(model.hand))
     return (
         SPEED_COST * g.norm(velocity(model, world, view, hand))
         + STRAY_FORCE_COST * stray
