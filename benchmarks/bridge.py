@@ -18,10 +18,10 @@ from benchmarks.choice import add_count, add_patterns, choose
 from benchmarks.rows import Rows, rate_row
 from benchmarks.timing import fresh_processes, timed
 from benchmarks.upstream import make_upstream
+from jaxrl_algorithms.resources import cores
 from jaxrl_bridges import Pool
 from jaxrl_bridges.assistive_gym import EPISODE_STEPS, find_checkout
 from jaxrl_bridges.extras import require
-from jaxrl_bridges.worker import cores
 
 TASKS = ("FeedingBaxter", "BedBathingSawyer", "ScratchItchJaco")
 TRAINED = "assistive-gym/FeedingBaxter-v1"

@@ -14,8 +14,8 @@ from benchmarks.choice import add_count, add_patterns, choose
 from benchmarks.rows import Rows, rate_row
 from benchmarks.timing import fresh_processes, timed
 from benchmarks.upstream import make_upstream
+from jaxrl_algorithms.resources import cores
 from jaxrl_bridges.assistive_gym import EPISODE_STEPS, find_checkout
-from jaxrl_bridges.worker import cores
 
 NUM_ENVS = 128  # on each core, as in the presets
 

@@ -19,9 +19,9 @@ import numpy as np
 from benchmarks.choice import add_count, add_patterns, choose
 from benchmarks.rows import Rows, rate_row
 from benchmarks.timing import timed
+from jaxrl_algorithms.resources import cores
 from jaxrl_bridges import Pool
 from jaxrl_bridges.remote import ray_session
-from jaxrl_bridges.worker import cores
 
 WALKER, ARM = "opensim/Prosthetics-v2", "opensim/Arm-v1"
 PRESET = {"fidelity": "fast", "observation": "relative", "action_repeat": 5}

@@ -2,7 +2,7 @@
 
 from jaxrl_bridges import assistive_gym, opensim
 from jaxrl_bridges.pool import Pool
-from jaxrl_bridges.worker import SimulatorError
+from jaxrl_bridges.workers.interface import SimulatorError
 
 __all__ = ["Pool", "SimulatorError"]
 

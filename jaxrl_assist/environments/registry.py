@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from jaxrl_algorithms.resources import cores
 from jaxrl_bridges import assistive_gym, opensim
 from jaxrl_bridges.extras import require
 from jaxrl_bridges.opensim.library import package_folder
-from jaxrl_bridges.worker import cores
 
 MAX_ENVS = 2**20
 DRINKING = {"drinking": False, "drinking-terminating": True}  # whether each terminates

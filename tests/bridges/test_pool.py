@@ -281,7 +281,7 @@ def test_a_worker_that_is_hung_up_on_in_mid_command_exits_quietly(tmp_path, capf
     with Pool(COUNTER, 1, spares=False, gate=str(gate)) as pool:
         gate.touch()
         pool.send_reset(0, np.arange(1))
-        pool._crew._members[0].worker.hang_up()
+        pool._supervisor._slots[0].worker.disconnect()
         gate.unlink()
         wait_until(lambda: not running(pool.pids[0]))
     assert capfd.readouterr().err == ""

@@ -18,7 +18,7 @@ from jaxrl_assist.storage.metrics import read_metrics
 from jaxrl_assist.training.asynchronous import compiled as halves
 from jaxrl_assist.training.program import stack
 from jaxrl_bridges.remote.http_protocol import TOKEN, TOKEN_FILE
-from jaxrl_bridges.table import TERMINATED, VALID
+from jaxrl_bridges.workers.table import TERMINATED, VALID
 from tests.bridges.hosts import ENV, Relay, Server
 from tests.faulty import Counter
 from tests.probes import Match

@@ -8,11 +8,11 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from jaxrl_bridges.local import ProcessWorker
 from jaxrl_bridges.recipe import Recipe
 from jaxrl_bridges.remote.wire import FarEnd, Order
-from jaxrl_bridges.table import nameless_file
-from jaxrl_bridges.worker import CLOSE_SECONDS, SimulatorError
+from jaxrl_bridges.workers.interface import CLOSE_SECONDS, SimulatorError
+from jaxrl_bridges.workers.local import ProcessWorker
+from jaxrl_bridges.workers.table import anonymous_file
 
 # What clients may choose, by the start of an environment's id. Other options may name a file, a
 # module or another task.
@@ -104,7 +104,7 @@ class Guest:
         self.outcome.set_result(b"")
         self.idle = 0  # seconds; ticks are counted so that suspending the server ends nobody
         self._number, self._message = 0, b""
-        self._table = nameless_file()
+        self._table = anonymous_file()
         try:
             self._far, self._worker = FarEnd(self._table), ProcessWorker(recipe, self._table)
         except BaseException:
@@ -132,7 +132,7 @@ class Guest:
         """An idle worker may close its simulators first."""
         if busy := self._loop.remove_reader(self._worker.descriptor):
             self.outcome.set_result(SimulatorError("the worker has been ended"))
-        self._worker.hang_up()
+        self._worker.disconnect()
         os.close(self._table)
         self._loop.call_later(0 if busy else CLOSE_SECONDS, self._worker.kill, 0.0)
 

@@ -15,7 +15,7 @@ from jaxrl_bridges.recipe import Source
 from jaxrl_bridges.remote.http_protocol import BYTES, HOLD_SECONDS, JSON, ROOT, WORKING, read_token
 from jaxrl_bridges.remote.link import RemoteTransport
 from jaxrl_bridges.remote.wire import MAX_TABLE_BYTES
-from jaxrl_bridges.worker import SimulatorError
+from jaxrl_bridges.workers.interface import SimulatorError
 
 log = logging.getLogger(__name__)
 

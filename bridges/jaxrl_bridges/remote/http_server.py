@@ -20,10 +20,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from jaxrl_algorithms.resources import cores
 from jaxrl_bridges.remote.hosting import Guests, Limits, Menu, Refusal
 from jaxrl_bridges.remote.http_protocol import BYTES, HOLD_SECONDS, JSON, ROOT, TOKEN, WORKING
 from jaxrl_bridges.remote.wire import json_object
-from jaxrl_bridges.worker import SimulatorError, cores
+from jaxrl_bridges.workers.interface import SimulatorError
 
 BODY_SECONDS = 30.0  # for a body to arrive
 DESCRIPTORS = 8  # that one worker and its connection need, with some to spare

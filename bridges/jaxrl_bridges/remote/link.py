@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from jaxrl_bridges.remote.wire import NearEnd
-from jaxrl_bridges.simulators import ATTACH
-from jaxrl_bridges.worker import SimulatorError, Worker
+from jaxrl_bridges.workers.interface import SimulatorError, Worker
+from jaxrl_bridges.workers.simulators import ATTACH
 
 PARTING_SECONDS = 5.0  # that links get, all together, to release what they hold
 
@@ -48,7 +48,7 @@ class RemoteTransport:
         self._near, self._link, self._finish = NearEnd(table), link, finish
         self._threads: dict[int, threading.Thread] = {}
 
-    def hire(self, index: int) -> Worker:
+    def start_worker(self, index: int) -> Worker:
         stopped = threading.Event()
         link, predecessor = self._link(index, stopped), self._threads.get(index)
         worker = RemoteWorker(self._near, link, stopped, predecessor)
@@ -101,10 +101,10 @@ class RemoteWorker:
         except ValueError as error:
             raise SimulatorError(str(error)) from None
 
-    def whereabouts(self) -> str:
+    def stack_trace(self) -> str:
         return ""
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         with self._hold:
             if not self._stopped.is_set():
                 self._stopped.set()
@@ -112,7 +112,7 @@ class RemoteWorker:
                 os.close(self.descriptor)
 
     def kill(self, deadline: float) -> None:
-        self.hang_up()
+        self.disconnect()
 
     def _carry(self, link: Link, ringer: int, predecessor: threading.Thread | None) -> None:
         try:

@@ -12,9 +12,9 @@ from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
+from jaxrl_algorithms.resources import cores
 from jaxrl_bridges.extras import require
-from jaxrl_bridges.local import worker_environment
-from jaxrl_bridges.worker import cores
+from jaxrl_bridges.workers.local import worker_environment
 
 OBJECT_STORE_BYTES = 1 << 28  # messages are small, and Ray would take 30% of the memory
 CONNECT_SECONDS = 5.0

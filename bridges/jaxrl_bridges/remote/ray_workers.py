@@ -11,9 +11,9 @@ from jaxrl_bridges.recipe import Recipe
 from jaxrl_bridges.remote.link import RemoteTransport
 from jaxrl_bridges.remote.ray_session import cluster_cores, connect
 from jaxrl_bridges.remote.wire import FarEnd
-from jaxrl_bridges.simulators import Simulators
-from jaxrl_bridges.table import nameless_file
-from jaxrl_bridges.worker import SimulatorError
+from jaxrl_bridges.workers.interface import SimulatorError
+from jaxrl_bridges.workers.simulators import Simulators
+from jaxrl_bridges.workers.table import anonymous_file
 
 WAIT_SECONDS = 0.5  # between two looks at whether the pool still wants an answer
 # Ray would report every step as a task event.
@@ -29,7 +29,7 @@ class SimulatorActor:
     def begin(self, recipe: str) -> int:
         if self._simulators:
             os._exit(1)  # it has failed: Ray starts a fresh process, and calls this again there
-        table = nameless_file()
+        table = anonymous_file()
         self._far, self._simulators = FarEnd(table), Simulators(Recipe.from_json(recipe), table)
         return os.getpid()
 

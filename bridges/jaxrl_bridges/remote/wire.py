@@ -10,8 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_bridges.simulators import ATTACH, DESCRIBE, RESET, STEP, STEP_ONLY, attach_command
-from jaxrl_bridges.table import Layout, open_table
+from jaxrl_bridges.workers.simulators import (
+    ATTACH,
+    DESCRIBE,
+    RESET,
+    STEP,
+    STEP_ONLY,
+    attach_command,
+)
+from jaxrl_bridges.workers.table import Layout, open_table
 
 MAX_TABLE_BYTES = 1 << 28  # of one worker
 MAX_INFO_KEYS = 1024

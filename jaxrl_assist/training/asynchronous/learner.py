@@ -12,7 +12,7 @@ from jaxrl_algorithms.off_policy.base import OffPolicyAgent
 from jaxrl_assist.training.asynchronous.compiled import Halves, View, padded
 from jaxrl_assist.training.loop import Block
 from jaxrl_assist.training.program import pick
-from jaxrl_bridges.table import REWARD, TERMINATED, TRUNCATED, VALID
+from jaxrl_bridges.workers.table import REWARD, TERMINATED, TRUNCATED, VALID
 
 MAX_BACKLOG = 4096  # steps that may await a learner, however few updates they earn
 

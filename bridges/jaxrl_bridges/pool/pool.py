@@ -12,12 +12,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxrl_bridges.crew import TICK, Crew
+from jaxrl_bridges.pool.supervisor import TICK, Supervisor
+from jaxrl_bridges.pool.transports import open_transport
 from jaxrl_bridges.recipe import Source
-from jaxrl_bridges.simulators import DESCRIBE, RESET, STEP, STEP_ONLY, attach_command
-from jaxrl_bridges.table import TERMINATED, TRUNCATED, VALID, Layout, nameless_file, open_table
-from jaxrl_bridges.transports import open_transport
-from jaxrl_bridges.worker import SimulatorError
+from jaxrl_bridges.workers.interface import SimulatorError
+from jaxrl_bridges.workers.simulators import DESCRIBE, RESET, STEP, STEP_ONLY, attach_command
+from jaxrl_bridges.workers.table import (
+    TERMINATED,
+    TRUNCATED,
+    VALID,
+    Layout,
+    anonymous_file,
+    open_table,
+)
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +81,7 @@ class Pool:
         self.num_envs, self.restarts, self.interrupted = num_envs, 0, False
         self._max_failures = max_failures
         with contextlib.ExitStack() as held:
-            descriptor = nameless_file()
+            descriptor = anonymous_file()
             held.callback(os.close, descriptor)
             transport = open_transport(
                 source,
@@ -86,8 +93,8 @@ class Pool:
                 server=server,
                 timeout=timeout,
             )
-            self._crew = Crew(transport, 2 * num_envs, timeout)
-            held.callback(self._crew.close)
+            self._supervisor = Supervisor(transport, 2 * num_envs, timeout)
+            held.callback(self._supervisor.close)
             self._start(descriptor, workers, spares, info_keys)
             self._finaliser = weakref.finalize(self, held.pop_all().close)
 
@@ -95,24 +102,26 @@ class Pool:
         self, descriptor: int, workers: int | None, spares: bool | None, keys: Sequence[str] | None
     ) -> None:
         n = self.num_envs
-        self._crew.hire(min(n, self._crew.transport.cores if workers is None else max(workers, 1)))
-        self._crew.send(0, DESCRIBE)
-        found = json.loads(self._settle())
+        self._supervisor.grow_to(
+            min(n, self._supervisor.transport.cores if workers is None else max(workers, 1))
+        )
+        self._supervisor.send(0, DESCRIBE)
+        found = json.loads(self._wait_for_start())
         slow = found.pop("reset_seconds") > SLOW_RESET
         self.spares = workers != 0 and (slow if spares is None else spares)
         if self.spares and workers is None:
-            self._crew.hire(min(n, SPARE_WORKERS))
+            self._supervisor.grow_to(min(n, SPARE_WORKERS))
         self.layout = Layout(**found if keys is None else found | {"info_keys": list(keys)})
 
         # Row i of the table is environment i's simulator, and row n + i its twin.
-        count, sides = len(self._crew), 1 + self.spares
-        self._crew.hire(count * sides)
+        count, sides = len(self._supervisor), 1 + self.spares
+        self._supervisor.grow_to(count * sides)
         self._owner = np.arange(n * sides) * count // n  # the worker of each row
         self._table = open_table(descriptor, n * sides, self.layout)
         for index in range(count * sides):
             self._attach(index)
-        if not self._crew.transport.shares_table:
-            self._settle()  # so that a server's limits are met here, and not in mid-run
+        if not self._supervisor.transport.shares_table:
+            self._wait_for_start()  # so that a server's limits are met here, and not in mid-run
 
         self._all = np.arange(n)
         self._row = np.arange(n)  # the row that each environment is playing in
@@ -126,7 +135,7 @@ class Pool:
     @property
     def pids(self) -> list[int]:
         """The workers' process ids, each on its own machine."""
-        return self._crew.pids
+        return self._supervisor.pids
 
     def reset(self, seed: int) -> Any:
         """Start every episode, and return the observations."""
@@ -147,7 +156,7 @@ class Pool:
         self._abandon(ids)
         self._awaited[ids] = True
         if self.spares:
-            self._reset_rows(self._twin(self._row[ids]))
+            self._reset_rows(self._spare_rows(self._row[ids]))
 
     def send(self, actions: Any, ids: np.ndarray, separately: bool = False) -> None:
         """Begin stepping `ids`. An action that is not finite never reaches a simulator.
@@ -188,13 +197,13 @@ class Pool:
         ids, deadline = ids[self._awaited[ids]], time.monotonic() + timeout
         self._listen(0.0)
         while True:
-            while self._crew.has_news():
+            while self._supervisor.has_replies():
                 self._listen(0.0)
             rows = self._row[ids]
-            done = self._crew.busy[rows] == 0
+            done = self._supervisor.busy[rows] == 0
             if self.spares:
                 ended = self._table[rows, TERMINATED] + self._table[rows, TRUNCATED] > 0
-                done &= ~ended | (self._crew.busy[self._twin(rows)] == 0)
+                done &= ~ended | (self._supervisor.busy[self._spare_rows(rows)] == 0)
             left = deadline - time.monotonic()
             if np.count_nonzero(done) >= min(least, len(ids)) or left <= 0:
                 return ids[done]
@@ -233,9 +242,9 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _settle(self) -> bytes:
+    def _wait_for_start(self) -> bytes:
         try:
-            return self._crew.settle()
+            return self._supervisor.wait_for_all()
         except SimulatorError as error:
             failure = SimulatorError(f"the simulator did not start: {error}", error.trace)
             failure.add_note(error.trace)
@@ -243,22 +252,22 @@ class Pool:
 
     def _attach(self, index: int) -> None:
         first, stop = np.searchsorted(self._owner, [index, index + 1]).tolist()
-        self._crew.send(index, attach_command(len(self._owner), self.layout, (first, stop)))
+        self._supervisor.send(index, attach_command(len(self._owner), self.layout, (first, stop)))
 
     def _check_usable(self) -> None:
         if self.interrupted:
             raise KeyboardInterrupt
-        if not self._crew:
+        if not self._supervisor:
             raise ValueError("this pool is closed")
 
-    def _twin(self, rows: np.ndarray) -> np.ndarray:
+    def _spare_rows(self, rows: np.ndarray) -> np.ndarray:
         return (rows + self.num_envs) % (2 * self.num_envs)
 
     def _command(self, code: bytes, rows: np.ndarray, seeds: np.ndarray) -> None:
         pairs, owners = np.array([rows, seeds]).T, self._owner[rows]
         for index in set(owners.tolist()):
             theirs = pairs[owners == index]
-            self._crew.send(index, code + theirs.tobytes(), theirs[:, 0])
+            self._supervisor.send(index, code + theirs.tobytes(), theirs[:, 0])
 
     def _reset_rows(self, rows: np.ndarray) -> None:
         ids = rows % self.num_envs
@@ -272,20 +281,20 @@ class Pool:
 
     def _swap(self, ids: np.ndarray) -> np.ndarray:
         """Move `ids` to their spares, and return the spares' first observations."""
-        spares = self._twin(self._row[ids])
+        spares = self._spare_rows(self._row[ids])
         self._wait(spares)
         self._row[ids] = spares
-        self._reset_rows(self._twin(spares))
+        self._reset_rows(self._spare_rows(spares))
         return self._table[spares, self.layout.obs]
 
     def _wait(self, rows: np.ndarray) -> None:
-        crew, everyone = self._crew, len(rows) == len(self._owner)
-        while crew.pending and (everyone or np.count_nonzero(crew.busy[rows])):
+        supervisor, everyone = self._supervisor, len(rows) == len(self._owner)
+        while supervisor.pending and (everyone or np.count_nonzero(supervisor.busy[rows])):
             self._listen(TICK)
 
     def _listen(self, seconds: float) -> None:
         self._check_usable()
-        for index, error in self._crew.listen(seconds, self._progress).items():
+        for index, error in self._supervisor.listen(seconds, self._progress).items():
             self._replace(index, error)
 
     def _progress(self, index: int) -> bytes:
@@ -300,10 +309,10 @@ class Pool:
             raise SimulatorError(f"{message}\n{error.trace}".rstrip(), error.trace) from None
         log.warning("replacing a worker and dropping its episodes: %s", error)
         self.restarts += 1
-        self._crew.replace(index)
+        self._supervisor.replace(index)
         self._attach(index)
         started = self._all[self._stride > 0]
         self._abandon(started[self._owner[self._row[started]] == index])
         if self.spares:
-            spares = self._twin(self._row[started])
+            spares = self._spare_rows(self._row[started])
             self._reset_rows(spares[self._owner[spares] == index])

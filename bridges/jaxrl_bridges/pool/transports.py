@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxrl_bridges.local import LocalTransport
 from jaxrl_bridges.recipe import Recipe, Source
-from jaxrl_bridges.worker import Transport
+from jaxrl_bridges.workers.interface import Transport
+from jaxrl_bridges.workers.local import LocalTransport
 
 
 def open_transport(

@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 from jaxrl_bridges.spaces import pack, plain_actions, plain_observations
-from jaxrl_bridges.table import VALID, Layout, open_table
+from jaxrl_bridges.workers.table import VALID, Layout, open_table
 
 DESCRIBE = b"d"  # no payload; the reply holds a Layout's fields and `reset_seconds`
 ATTACH = b"a"  # as `attach_command` writes it

@@ -15,10 +15,11 @@ from multiprocessing.connection import Connection
 import numpy as np
 import psutil
 
+from jaxrl_algorithms.resources import cores
 from jaxrl_bridges.recipe import Recipe
-from jaxrl_bridges.simulators import Simulators
-from jaxrl_bridges.table import nameless_file
-from jaxrl_bridges.worker import SimulatorError, Worker, cores
+from jaxrl_bridges.workers.interface import SimulatorError, Worker
+from jaxrl_bridges.workers.simulators import Simulators
+from jaxrl_bridges.workers.table import anonymous_file
 
 # Workers already fill the cores; threads inside them would only compete.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -38,7 +39,7 @@ class LocalTransport:
         self.cores = cores()
         self._recipe, self._table, self._in_process = recipe, table, in_process
 
-    def hire(self, index: int) -> Worker:
+    def start_worker(self, index: int) -> Worker:
         return (InlineWorker if self._in_process else ProcessWorker)(self._recipe, self._table)
 
     def close(self) -> None:
@@ -61,10 +62,10 @@ class InlineWorker:
     def receive(self) -> bytes:
         return self._reply
 
-    def whereabouts(self) -> str:
+    def stack_trace(self) -> str:
         return ""
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         self._simulators.close()
 
     def kill(self, deadline: float) -> None:
@@ -82,13 +83,13 @@ class ProcessWorker:
         with _starting:
             ours, theirs = (end.detach() for end in socket.socketpair())
             lifeline, self._lifeline = os.pipe()
-            self._crash_log = nameless_file()
+            self._crash_log = anonymous_file()
             self._connection = Connection(ours)
             _running.add(self)
             try:
                 self._process = _launch(recipe, (theirs, lifeline, self._crash_log, table))
             except BaseException:
-                self._let_go()
+                self._close_descriptors()
                 raise
             finally:
                 os.close(theirs)
@@ -106,19 +107,21 @@ class ProcessWorker:
         except (EOFError, ConnectionError):
             with contextlib.suppress(psutil.TimeoutExpired):
                 code = self._process.wait(1.0)
-                raise SimulatorError(f"it exited with code {code}", self._last_words()) from None
+                raise SimulatorError(
+                    f"it exited with code {code}", self._read_crash_log()
+                ) from None
             raise SimulatorError("it closed its connection") from None
         if message and "error" in (reply := json.loads(message)):
             raise SimulatorError(reply["error"], reply["trace"])
         return message
 
-    def whereabouts(self) -> str:
+    def stack_trace(self) -> str:
         with contextlib.suppress(ProcessLookupError):
             os.kill(self.pid, signal.SIGUSR1)  # it writes down where it is stuck
         self._connection.poll(0.1)
-        return self._last_words()
+        return self._read_crash_log()
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         self._connection.close()
 
     def kill(self, deadline: float) -> None:
@@ -128,13 +131,13 @@ class ProcessWorker:
             self._process.wait(max(deadline - time.monotonic(), 0))
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
-        self._let_go()
+        self._close_descriptors()
         self._process.wait()
 
-    def _last_words(self) -> str:
+    def _read_crash_log(self) -> str:
         return os.pread(self._crash_log, 1 << 16, 0).decode(errors="replace")
 
-    def _let_go(self) -> None:
+    def _close_descriptors(self) -> None:
         _running.discard(self)
         self._connection.close()
         os.close(self._lifeline)
@@ -158,11 +161,11 @@ def _launch(recipe: Recipe, descriptors: tuple[int, ...]) -> psutil.Process:
     """Start a fresh interpreter where the recipe can be written down, and fork where it cannot."""
     if (text := recipe.to_json()) is None:
         return psutil.Process(_fork(recipe, descriptors))
-    with open(nameless_file(), "w+") as source:
+    with open(anonymous_file(), "w+") as source:
         source.write(text)
         source.seek(0)
         return psutil.Popen(
-            [sys.executable, "-P", "-m", "jaxrl_bridges.worker_main", *map(str, descriptors)],
+            [sys.executable, "-P", "-m", "jaxrl_bridges.workers.main", *map(str, descriptors)],
             stdin=source,
             stdout=subprocess.DEVNULL,
             env=worker_environment(),
@@ -173,7 +176,7 @@ def _launch(recipe: Recipe, descriptors: tuple[int, ...]) -> psutil.Process:
 
 def _fork(recipe: Recipe, descriptors: tuple[int, ...]) -> int:
     # `python -m` must find this module not yet loaded.
-    from jaxrl_bridges.worker_main import Descriptors, work
+    from jaxrl_bridges.workers.main import Descriptors, work
 
     with warnings.catch_warnings():
         # JAX and Python warn of their threads, which the child never uses.

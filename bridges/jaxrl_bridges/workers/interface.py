@@ -1,6 +1,5 @@
 """A worker as its pool sees it, wherever it runs."""
 
-import os
 from typing import Protocol
 
 CLOSE_SECONDS = 0.5  # that workers get to close their simulators before they are killed
@@ -29,10 +28,10 @@ class Worker(Protocol):
     def receive(self) -> bytes:
         """The next reply, with its rows now in the table. Raises SimulatorError."""
 
-    def whereabouts(self) -> str:
+    def stack_trace(self) -> str:
         """Where a hung worker is stuck, if that can be found out."""
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         """Tell the worker to close its simulators and exit."""
 
     def kill(self, deadline: float) -> None:
@@ -45,12 +44,8 @@ class Transport(Protocol):
     cores: int  # how many workers can step at once
     shares_table: bool  # whether rows appear one by one, before their command's reply
 
-    def hire(self, index: int) -> Worker:
+    def start_worker(self, index: int) -> Worker:
         """Start worker `index`, or its replacement, without waiting for it."""
 
     def close(self) -> None:
         """Called once the workers are killed."""
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

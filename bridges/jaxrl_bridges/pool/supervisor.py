@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxrl_bridges.simulators import STEP, STEP_ONLY
-from jaxrl_bridges.worker import CLOSE_SECONDS, SimulatorError, Transport, Worker
+from jaxrl_bridges.workers.interface import CLOSE_SECONDS, SimulatorError, Transport, Worker
+from jaxrl_bridges.workers.simulators import STEP, STEP_ONLY
 
 TICK = 0.1  # seconds that a wait sleeps before it looks for an interrupt or a hang
 START_SECONDS = 120.0  # the least time allowed for a new worker to build its simulators
@@ -19,7 +19,7 @@ NO_ROWS = np.zeros(0, int)
 
 
 @dataclass
-class _Member:
+class _Slot:
     worker: Worker
     queue: deque[tuple[bytes, np.ndarray]] = field(default_factory=deque)  # commands, their rows
     reply: bytes = b""  # the last one
@@ -28,7 +28,7 @@ class _Member:
     built: bool = False  # whether its simulators are
 
 
-class Crew:
+class Supervisor:
     """Workers by index. Each obeys its commands in order.
 
     Attributes:
@@ -40,17 +40,17 @@ class Crew:
         self._busy = np.zeros(rows, int)
         self._changes: list[tuple[np.ndarray, int]] = []  # to it; lock step never needs them made
         self._timeout = timeout
-        self._members: list[_Member] = []
+        self._slots: list[_Slot] = []
         self._listening: dict[int, int] = {}  # a worker's index, by its descriptor
         self._poll = select.poll()
         self._looked = time.monotonic()
 
     def __len__(self) -> int:
-        return len(self._members)
+        return len(self._slots)
 
     @property
     def pids(self) -> list[int]:
-        return [member.worker.pid for member in self._members]
+        return [slot.worker.pid for slot in self._slots]
 
     @property
     def busy(self) -> np.ndarray:
@@ -60,37 +60,37 @@ class Crew:
             self._busy[rows] += change
         return self._busy
 
-    def hire(self, total: int) -> None:
+    def grow_to(self, total: int) -> None:
         while len(self) < total:
-            self._members.append(self._new_member(len(self)))
+            self._slots.append(self._new_slot(len(self)))
 
     def replace(self, index: int) -> None:
         """End a worker, forget its commands, and start another in its place."""
-        old = self._members[index]
+        old = self._slots[index]
         assert old.worker.descriptor is not None
         self._poll.unregister(old.worker.descriptor)
         del self._listening[old.worker.descriptor]
         old.worker.kill(0.0)
         for _, rows in old.queue:
             self._count(rows, -1)
-        self._members[index] = self._new_member(index)
+        self._slots[index] = self._new_slot(index)
 
     def send(self, index: int, command: bytes, rows: np.ndarray = NO_ROWS) -> None:
-        member = self._members[index]
-        if len(member.queue) < WINDOW:
-            member.worker.send(command)
-        if member.worker.descriptor is None:
-            member.reply = member.worker.receive()
+        slot = self._slots[index]
+        if len(slot.queue) < WINDOW:
+            slot.worker.send(command)
+        if slot.worker.descriptor is None:
+            slot.reply = slot.worker.receive()
             return
-        member.queue.append((command, rows))
+        slot.queue.append((command, rows))
         self._count(rows, 1)
 
-    def settle(self) -> bytes:
+    def wait_for_all(self) -> bytes:
         """Wait for every answer, raise any failure, and return the first worker's last reply."""
         while self.pending:
             for error in self.listen(TICK, lambda _: None).values():
                 raise error
-        return self._members[0].reply
+        return self._slots[0].reply
 
     def listen(
         self, seconds: float, progress: Callable[[int], object]
@@ -103,28 +103,28 @@ class Crew:
         for descriptor, _ in self._poll.poll(1000 * seconds):
             index = self._listening[descriptor]
             try:
-                self._take_reply(self._members[index])
+                self._take_reply(self._slots[index])
             except SimulatorError as error:
                 failures[index] = error
         if (passed := time.monotonic() - self._looked) >= TICK:
             self._looked += passed
             # A long gap counts for little, so that suspending the job hangs nobody.
             for index in self._hung(min(passed, 2 * TICK), progress):
-                member = self._members[index]
-                message = f"it hung for {member.stalled:.0f} s"
-                failures.setdefault(index, SimulatorError(message, member.worker.whereabouts()))
+                slot = self._slots[index]
+                message = f"it hung for {slot.stalled:.0f} s"
+                failures.setdefault(index, SimulatorError(message, slot.worker.stack_trace()))
         return failures
 
-    def has_news(self) -> bool:
+    def has_replies(self) -> bool:
         return bool(self._poll.poll(0))
 
     def close(self) -> None:
-        for member in self._members:
-            member.worker.hang_up()
+        for slot in self._slots:
+            slot.worker.disconnect()
         deadline = time.monotonic() + CLOSE_SECONDS
-        while self._members:
-            member = self._members.pop()
-            member.worker.kill(0.0 if member.queue else deadline)
+        while self._slots:
+            slot = self._slots.pop()
+            slot.worker.kill(0.0 if slot.queue else deadline)
         self.transport.close()
 
     def _count(self, rows: np.ndarray, change: int) -> None:
@@ -135,32 +135,32 @@ class Crew:
             self._changes.clear()
             self._busy.fill(0)
 
-    def _new_member(self, index: int) -> _Member:
-        worker = self.transport.hire(index)
+    def _new_slot(self, index: int) -> _Slot:
+        worker = self.transport.start_worker(index)
         if worker.descriptor is not None:
             self._poll.register(worker.descriptor, select.POLLIN)
             self._listening[worker.descriptor] = index
-        return _Member(worker)
+        return _Slot(worker)
 
-    def _take_reply(self, member: _Member) -> None:
-        member.reply = member.worker.receive()
-        command, rows = member.queue.popleft()
+    def _take_reply(self, slot: _Slot) -> None:
+        slot.reply = slot.worker.receive()
+        command, rows = slot.queue.popleft()
         self._count(rows, -1)
-        member.built = member.built or command.startswith(STEPS)
-        member.stalled = 0.0
-        if len(member.queue) >= WINDOW:
-            member.worker.send(member.queue[WINDOW - 1][0])
+        slot.built = slot.built or command.startswith(STEPS)
+        slot.stalled = 0.0
+        if len(slot.queue) >= WINDOW:
+            slot.worker.send(slot.queue[WINDOW - 1][0])
 
     def _hung(self, seconds: float, progress: Callable[[int], object]) -> list[int]:
         hung = []
-        for index, member in enumerate(self._members):
-            if not member.queue:
+        for index, slot in enumerate(self._slots):
+            if not slot.queue:
                 continue
-            command, rows = member.queue[0]
-            before, member.seen = member.seen, progress(index)
-            member.stalled = member.stalled + seconds if member.seen == before else 0.0
+            command, rows = slot.queue[0]
+            before, slot.seen = slot.seen, progress(index)
+            slot.stalled = slot.stalled + seconds if slot.seen == before else 0.0
             allowed = self._timeout * (1 if self.transport.shares_table else max(len(rows), 1))
-            built = member.built or command.startswith(STEPS)
-            if member.stalled > (allowed if built else max(allowed, START_SECONDS)):
+            built = slot.built or command.startswith(STEPS)
+            if slot.stalled > (allowed if built else max(allowed, START_SECONDS)):
                 hung.append(index)
         return hung

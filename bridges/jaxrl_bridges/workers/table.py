@@ -51,7 +51,7 @@ class Layout:
         }
 
 
-def nameless_file() -> int:
+def anonymous_file() -> int:
     """The descriptor of a file with no name, which cannot outlive the processes that hold it."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create("jaxrl-assist")

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from jaxrl_bridges.recipe import Recipe
-from jaxrl_bridges.simulators import Simulators
+from jaxrl_bridges.workers.simulators import Simulators
 
 
 class Descriptors(NamedTuple):

@@ -1,0 +1,1 @@
+"""What every worker is made of, wherever it runs, and the workers of this machine."""
