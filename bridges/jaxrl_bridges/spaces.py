@@ -1,7 +1,8 @@
 """Any Gymnasium space in the plain forms that the algorithms take.
 
-A plain space is JSON: a Box's `low`, `high` and `shape`, a Discrete's `n`, or a dictionary's
-`parts`, which are plain spaces by name.
+A plain space is JSON: a Box's `low`, `high` and `shape`, a Discrete's `n` and `start`, or a
+dictionary's `parts`, which are plain spaces by name. Plain values count choices from 0, whatever
+the `start`.
 """
 
 import math
@@ -26,7 +27,7 @@ def plain_observations(space: gym.Space[Any]) -> tuple[Plain, Callable[[Any], An
     if isinstance(space, spaces.Box):
         return _box(space), lambda obs: obs
     if isinstance(space, spaces.Discrete) and int(space.n) <= MAX_CHOICES:
-        return {"n": int(space.n)}, lambda obs: obs - space.start
+        return _discrete(space.n, space.start), lambda obs: obs - space.start
     if isinstance(space, spaces.Dict | spaces.Tuple):
         items = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
         parts = {key: plain_observations(part) for key, part in items}
@@ -51,7 +52,7 @@ def plain_actions(space: gym.Space[Any]) -> tuple[Plain, Callable[[np.ndarray], 
         return _box(space), lambda action: whole(action).reshape(shape).astype(dtype)
     if isinstance(space, spaces.Discrete) and int(space.n) <= MAX_CHOICES:
         start = int(space.start)
-        return {"n": int(space.n)}, lambda action: start + int(action.item())
+        return _discrete(space.n, start), lambda action: start + int(action.item())
     if isinstance(space, spaces.MultiBinary):
         space = spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8)
     if isinstance(space, spaces.MultiDiscrete):
@@ -59,7 +60,7 @@ def plain_actions(space: gym.Space[Any]) -> tuple[Plain, Callable[[np.ndarray], 
         if math.prod(counts) <= MAX_JOINT_ACTIONS:
             combinations = np.reshape(list(np.ndindex(*counts)), (-1, *first.shape)) + first
             table = combinations.astype(space.dtype)
-            return {"n": len(table)}, lambda action: table[int(action.item())].copy()
+            return _discrete(len(table), 0), lambda action: table[int(action.item())].copy()
     if _only_boxes(space):
         return _box(spaces.flatten_space(space)), lambda action: spaces.unflatten(space, action + 0)
     raise ValueError(
@@ -96,6 +97,10 @@ def unpack(plain: Plain, columns: Any) -> Any:
 def _box(space: Any) -> Plain:
     low, high = (bound.astype(float).tolist() for bound in (space.low, space.high))
     return {"low": low, "high": high, "shape": space.shape}
+
+
+def _discrete(n: Any, start: Any) -> Plain:
+    return {"n": int(n), "start": int(start)}
 
 
 def _only_boxes(space: gym.Space[Any]) -> bool:

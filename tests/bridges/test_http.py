@@ -41,7 +41,8 @@ def server():
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
     (file := tmp_path_factory.mktemp("token") / "token").write_text(SECRET + "\n")
-    started = Server(ENV, "--token-file", file, "--max-idle-seconds=2", "--max-workers=2")
+    limits = ["--max-idle-seconds=2", "--max-workers=2"]
+    started = Server(ENV, "--token-file", file, "--env-option=length=9", *limits)
     started.token_file = file
     yield started
     assert started.kill() == ""
@@ -179,6 +180,24 @@ def test_no_option_of_the_simulators_lets_a_client_name_a_file_or_another_task()
             with pytest.raises(Refusal):
                 menu.recipe(name, {key: "word"})
     assert menu.recipe(names[0], {"gait": "synthetic"}).options == {"gait": "synthetic"}
+
+
+def test_a_pool_learns_the_options_that_its_server_fixed(server, guarded, monkeypatch):
+    monkeypatch.setenv(TOKEN_FILE, str(guarded.token_file))
+    for asked in ({}, {"length": 9}):
+        with Pool(COUNTER, 1, server=guarded.url, max_episode_steps=7, **asked) as pool:
+            assert (pool.options, pool.time_limit) == ({"length": 9, "max_episode_steps": 7}, 7)
+    with pytest.raises(SimulatorError, match="fixes length at 9"):
+        Pool(COUNTER, 1, server=guarded.url, length=4)
+    with pytest.raises(ValueError, match=r"different simulators.*nothing.*length=9"):
+        Pool(COUNTER, 1, server=[server.url, guarded.url])
+
+
+def test_a_server_shows_no_path_and_no_secret():
+    public = {"g": 2.0, "size": [1, 2], "mode": "wet", "weights": {"force": 1}}
+    private = {"api_key": "abc", "login": {"password": "x"}, "model_file": "m", "xml": "a/b.xml"}
+    menu = Menu([COUNTER], public | private | {"path": "/checkout"})
+    assert (menu.public, menu.private) == (public, sorted(private))
 
 
 def test_a_client_is_held_to_its_simulators_and_gets_them_back(server):

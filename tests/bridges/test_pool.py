@@ -156,6 +156,21 @@ def test_numbers_in_info_come_through():
     assert info["force_on_human"].tolist() == [1, 1, 1, 1]
 
 
+def test_a_pool_tells_its_simulators_options_time_limit_and_picture():
+    with Pool(COUNTER, 2, workers=0, render_mode="rgb_array", max_episode_steps=4) as pool:
+        assert pool.options == {"render_mode": "rgb_array", "max_episode_steps": 4}
+        assert (pool.time_limit, pool.metadata["render_fps"]) == (4, 10)
+        pool.reset(0)
+        pool.send([[0]], np.array([1]))
+        assert (pool.render().max(), pool.render(1).max()) == (0, 40)
+    with Pool(Counter, 1, workers=0) as pool:
+        assert pool.time_limit is None
+    with Pool(lambda: gym.wrappers.TimeLimit(Counter(), 3), 1) as pool:
+        assert pool.time_limit == 3
+        with pytest.raises(ValueError, match="workers=0"):
+            pool.render()
+
+
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match="no environment 'Cartpole-v1'"):
         Pool("Cartpole-v1", 1)

@@ -10,12 +10,14 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import gymnasium as gym
 import numpy as np
 
 from jaxrl_bridges.pool.supervisor import TICK, Supervisor
 from jaxrl_bridges.pool.transports import open_transport
 from jaxrl_bridges.recipe import Source
 from jaxrl_bridges.workers.interface import SimulatorError
+from jaxrl_bridges.workers.local import InlineWorker
 from jaxrl_bridges.workers.simulators import DESCRIBE, RESET, STEP, STEP_ONLY, attach_command
 from jaxrl_bridges.workers.table import (
     TERMINATED,
@@ -53,6 +55,9 @@ class Pool:
         options: for `source`.
 
     Attributes:
+        options: those that the simulators are built with, including the ones that a server
+            fixed. A server's paths and secrets are left out.
+        time_limit: the simulator's `max_episode_steps`, or None.
         restarts: how many workers have been replaced.
         interrupted: set it from another thread to make a wait raise KeyboardInterrupt.
     """
@@ -93,6 +98,7 @@ class Pool:
                 server=server,
                 timeout=timeout,
             )
+            self.options = dict(transport.options)
             self._supervisor = Supervisor(transport, 2 * num_envs, timeout)
             held.callback(self._supervisor.close)
             self._start(descriptor, workers, spares, info_keys)
@@ -107,6 +113,7 @@ class Pool:
         )
         self._supervisor.send(0, DESCRIBE)
         found = json.loads(self._wait_for_start())
+        self.time_limit: int | None = found.pop("time_limit", None)
         slow = found.pop("reset_seconds") > SLOW_RESET
         self.spares = workers != 0 and (slow if spares is None else spares)
         if self.spares and workers is None:
@@ -135,7 +142,31 @@ class Pool:
     @property
     def pids(self) -> list[int]:
         """The workers' process ids, each on its own machine."""
-        return self._supervisor.pids
+        return [worker.pid for worker in self._supervisor.workers]
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The simulator's Gymnasium metadata, such as `render_fps`. It needs `workers=0`."""
+        return next(iter(self._envs_in_process().values())).metadata
+
+    def render(self, index: int = 0) -> np.ndarray:
+        """Draw one environment. It needs `workers=0`, and the option `render_mode="rgb_array"`.
+
+        Args:
+            index: the environment, from 0.
+
+        Returns:
+            Its simulator's picture, of shape (height, width, 3). After an episode's last step that
+            is the next episode's start.
+        """
+        envs = self._envs_in_process()
+        if not 0 <= index < self.num_envs:
+            raise ValueError(f"index must be from 0 to {self.num_envs - 1}, got {index}")
+        if index not in envs:
+            raise ValueError("reset the pool before rendering it")
+        if not isinstance(picture := envs[index].render(), np.ndarray):
+            raise ValueError('the simulator drew no picture: it needs render_mode="rgb_array"')
+        return picture
 
     def reset(self, seed: int) -> Any:
         """Start every episode, and return the observations."""
@@ -241,6 +272,12 @@ class Pool:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _envs_in_process(self) -> dict[int | None, gym.Env[Any, Any]]:
+        self._check_usable()
+        if not isinstance(worker := self._supervisor.workers[0], InlineWorker):
+            raise ValueError("only a pool with workers=0 can render, or show its metadata")
+        return worker.simulators.envs
 
     def _wait_for_start(self) -> bytes:
         try:

@@ -49,8 +49,8 @@ class Supervisor:
         return len(self._slots)
 
     @property
-    def pids(self) -> list[int]:
-        return [slot.worker.pid for slot in self._slots]
+    def workers(self) -> list[Worker]:
+        return [slot.worker for slot in self._slots]
 
     @property
     def busy(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import json
 import math
 import os
 import re
@@ -26,6 +27,8 @@ OPEN_OPTIONS = {
 }
 ONLY_VALUES = {"gait": (None, "synthetic")}  # any other gait is a file
 NEVER_OPEN = re.compile(r"(.*_)?(path|file|filename|dir|directory|folder|module)s?|id|name|task")
+# The values of these options are never shown to clients, whatever they look like.
+SECRET = re.compile(r".*(token|secret|pass(w|phrase)|credential).*|(.*_)?(key|auth|pin)")
 WORD = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 
@@ -63,10 +66,14 @@ class Menu:
         if closed := [name for name in opened if NEVER_OPEN.fullmatch(name)]:
             raise ValueError(f"clients cannot be let choose {closed[0]}: set it on the server")
         self._recipes = {name: Recipe.of(name, dict(fixed)) for name in names}
+        # What clients are told of `fixed`: values that are safe to show, and the other names.
+        shown = {key: value for key, value in fixed.items() if _can_be_shown(key, value)}
+        self.public: dict[str, Any] = json.loads(json.dumps(shown))
+        self.private = sorted(set(fixed) - set(shown) - {"path"})  # any checkout is the same task
         self.options: dict[str, list[str]] = {}
         for name in names:
             usual = [x for start, xs in OPEN_OPTIONS.items() if name.startswith(start) for x in xs]
-            # A run records its own options only, and `eval` counts on choosing these.
+            # `eval` counts on choosing these.
             if taken := [x for x in usual if x in fixed and x not in ONLY_VALUES]:
                 raise ValueError(f"{taken[0]} is for each client to choose")
             self.options[name] = sorted({*usual, *opened} - set(fixed))
@@ -77,7 +84,11 @@ class Menu:
             raise Refusal(404, f"this server offers only {', '.join(self._recipes)}")
         if not isinstance(options, dict):
             raise ValueError("options must be a JSON object")
+        # A resumed run asks for the server's own values, which it has recorded.
+        options = {key: x for key, x in options.items() if (key, x) not in self.public.items()}
         for key, value in options.items():
+            if key in self.public:
+                raise Refusal(403, f"this server fixes {key} at {self.public[key]!r}")
             if key not in (allowed := self.options[name]):
                 raise Refusal(403, f"clients may set {', '.join(allowed)}, but not {key[:64]!r}")
             if key in ONLY_VALUES and value not in ONLY_VALUES[key]:
@@ -88,10 +99,21 @@ class Menu:
         return Recipe(own.source, own.options | options)
 
 
+def _can_be_shown(key: str, value: Any) -> bool:
+    """Whether an option is neither a path nor a secret, by its name and by its value."""
+    if NEVER_OPEN.fullmatch(key.lower()) or SECRET.fullmatch(key.lower()):
+        return False
+    if isinstance(value, dict):
+        return all(isinstance(k, str) and _can_be_shown(k, x) for k, x in value.items())
+    if isinstance(value, list | tuple):
+        return all(_can_be_shown(key, x) for x in value)
+    return _plain(value) and not (isinstance(value, str) and os.path.exists(value))
+
+
 def _plain(value: Any) -> bool:
     if isinstance(value, float):
         return math.isfinite(value)
-    return bool(WORD.fullmatch(value)) if type(value) is str else not isinstance(value, list | dict)
+    return bool(WORD.fullmatch(value)) if type(value) is str else isinstance(value, int | None)
 
 
 class Guest:

@@ -38,7 +38,7 @@ def http_transport(
             "or its file's name in JAXRL_ASSIST_TOKEN_FILE"
         )
     urls = servers.split(",") if isinstance(servers, str) else servers
-    if not (isinstance(urls, Sequence) and all(isinstance(url, str) for url in urls)):
+    if not (isinstance(urls, Sequence) and urls and all(isinstance(url, str) for url in urls)):
         raise ValueError("server must be a URL, or a list of them")
     try:
         wish = json.dumps({"env": name, "options": options}, allow_nan=False).encode()
@@ -57,7 +57,30 @@ def http_transport(
         idle = offers[url]["limits"]["idle_seconds"]
         return _ServerLink(_Connection(url, token), wish, patience, idle, stopped)
 
-    return RemoteTransport(table, len(turns), link)
+    return RemoteTransport(table, len(turns), _fixed_options(offers) | options, link)
+
+
+def _fixed_options(offers: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """The options that the servers set on every simulator, on which they must agree."""
+    fixed = {url: (x.get("options", {}), x.get("private_options", [])) for url, x in offers.items()}
+    first, (public, private) = next(iter(fixed.items()))
+    for url, theirs in fixed.items():
+        if theirs != fixed[first]:
+            raise ValueError(
+                f"the servers build different simulators: {first} sets {_listed(*fixed[first])}, "
+                f"and {url} sets {_listed(*theirs)}"
+            )
+    if private:
+        log.warning(
+            "%s keeps the value of %s to itself, so no run records it: give it to `eval` too",
+            first,
+            ", ".join(private),
+        )
+    return public
+
+
+def _listed(public: dict[str, Any], private: list[str]) -> str:
+    return ", ".join([f"{key}={value!r}" for key, value in public.items()] + private) or "nothing"
 
 
 class _Connection:

@@ -142,9 +142,14 @@ class _Service:
         return bytes(body)
 
     async def _offer(self, request: Request) -> Response:
-        limits = dataclasses.asdict(self._limits)
         return JSONResponse(
-            {"environments": self._menu.options, "cores": cores(), "limits": limits}
+            {
+                "environments": self._menu.options,
+                "options": self._menu.public,
+                "private_options": self._menu.private,
+                "cores": cores(),
+                "limits": dataclasses.asdict(self._limits),
+            }
         )
 
     async def _start(self, request: Request) -> Response:

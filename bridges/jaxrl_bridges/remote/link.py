@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 from jaxrl_bridges.remote.wire import NearEnd
 from jaxrl_bridges.workers.interface import SimulatorError, Worker
@@ -41,10 +41,11 @@ class RemoteTransport:
         self,
         table: int,
         cores: int,
+        options: dict[str, Any],
         link: Callable[[int, threading.Event], Link],
         finish: Callable[[], None] = lambda: None,
     ) -> None:
-        self.cores = cores
+        self.cores, self.options = cores, options
         self._near, self._link, self._finish = NearEnd(table), link, finish
         self._threads: dict[int, threading.Thread] = {}
 

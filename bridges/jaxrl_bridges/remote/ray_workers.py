@@ -73,7 +73,7 @@ def ray_transport(
             with contextlib.suppress(ValueError, ray.exceptions.RayError):  # of an earlier Ray
                 ray.kill(actors.popitem()[1])
 
-    return RemoteTransport(table, cluster_cores(ray), link, finish)
+    return RemoteTransport(table, cluster_cores(ray), recipe.options, link, finish)
 
 
 class _ActorLink:

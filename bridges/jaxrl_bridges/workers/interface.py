@@ -1,6 +1,6 @@
 """A worker as its pool sees it, wherever it runs."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 CLOSE_SECONDS = 0.5  # that workers get to close their simulators before they are killed
 
@@ -42,6 +42,7 @@ class Transport(Protocol):
     """Where a pool's workers come from. This is all that differs between local, Ray and HTTP."""
 
     cores: int  # how many workers can step at once
+    options: dict[str, Any]  # that the simulators are built with
     shares_table: bool  # whether rows appear one by one, before their command's reply
 
     def start_worker(self, index: int) -> Worker:

@@ -36,7 +36,7 @@ class LocalTransport:
     shares_table = True
 
     def __init__(self, recipe: Recipe, table: int, in_process: bool) -> None:
-        self.cores = cores()
+        self.cores, self.options = cores(), recipe.options
         self._recipe, self._table, self._in_process = recipe, table, in_process
 
     def start_worker(self, index: int) -> Worker:
@@ -53,11 +53,11 @@ class InlineWorker:
 
     def __init__(self, recipe: Recipe, table: int) -> None:
         self.pid = os.getpid()
-        self._simulators = Simulators(recipe, table)
+        self.simulators = Simulators(recipe, table)
         self._reply = b""
 
     def send(self, command: bytes) -> None:
-        self._reply = self._simulators.obey(command)
+        self._reply = self.simulators.obey(command)
 
     def receive(self) -> bytes:
         return self._reply
@@ -66,7 +66,7 @@ class InlineWorker:
         return ""
 
     def disconnect(self) -> None:
-        self._simulators.close()
+        self.simulators.close()
 
     def kill(self, deadline: float) -> None:
         """There is no process to end."""

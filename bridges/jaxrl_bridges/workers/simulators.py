@@ -16,7 +16,7 @@ import numpy as np
 from jaxrl_bridges.spaces import pack, plain_actions, plain_observations
 from jaxrl_bridges.workers.table import VALID, Layout, open_table
 
-DESCRIBE = b"d"  # no payload; the reply holds a Layout's fields and `reset_seconds`
+DESCRIBE = b"d"  # no payload; the reply holds a Layout's fields, `reset_seconds`, `time_limit`
 ATTACH = b"a"  # as `attach_command` writes it
 # The rest take int64 pairs of a row and the seed of its next episode.
 RESET = b"r"
@@ -36,7 +36,7 @@ class Simulators:
     def __init__(self, build: Callable[[], gym.Env[Any, Any]], descriptor: int) -> None:
         self._build = build
         self._descriptor = descriptor
-        self._envs: dict[int | None, gym.Env[Any, Any]] = {}  # None: built, but given no row yet
+        self.envs: dict[int | None, gym.Env[Any, Any]] = {}  # by row; None: given no row yet
 
     def obey(self, command: bytes) -> bytes:
         code, payload = command[:1], command[1:]
@@ -59,8 +59,8 @@ class Simulators:
         return b""
 
     def close(self) -> None:
-        while self._envs:
-            self._envs.popitem()[1].close()
+        while self.envs:
+            self.envs.popitem()[1].close()
 
     def _new_env(self) -> gym.Env[Any, Any]:
         env = self._build()
@@ -70,7 +70,7 @@ class Simulators:
 
     def _describe(self) -> dict[str, Any]:
         """Try a simulator out. Its first reset may load things, so the second is timed."""
-        env = self._envs[None] = self._envs.get(None) or self._new_env()
+        env = self.envs[None] = self.envs.get(None) or self._new_env()
         env.reset(seed=0)
         env.action_space.seed(0)
         info = env.step(env.action_space.sample())[-1]
@@ -78,22 +78,23 @@ class Simulators:
         env.reset(seed=0)
         return {
             "reset_seconds": time.perf_counter() - start,
+            "time_limit": _time_limit(env),
             "observation_space": self._observations,
             "action_space": self._actions,
             "info_keys": [key for key, value in info.items() if isinstance(value, Real | np.bool_)],
         }
 
     def _reset(self, row: int, seed: int) -> None:
-        if row not in self._envs:
-            self._envs[row] = self._envs.pop(None) if None in self._envs else self._new_env()
-        obs, _ = self._envs[row].reset(seed=seed)
+        if row not in self.envs:
+            self.envs[row] = self.envs.pop(None) if None in self.envs else self._new_env()
+        obs, _ = self.envs[row].reset(seed=seed)
         self._table[row, self._layout.obs] = pack(self._observations, self._to_plain(obs))
 
     def _step(self, row: int) -> bool:
         """Return whether the episode ended."""
         cells, layout = self._table[row], self._layout
         action = self._from_plain(cells[layout.action])
-        obs, reward, terminated, truncated, info = self._envs[row].step(action)
+        obs, reward, terminated, truncated, info = self.envs[row].step(action)
         if isinstance(reward, np.ndarray):
             reward = reward.item()
         cells[: VALID + 1] = reward, bool(terminated), bool(truncated), True
@@ -101,3 +102,13 @@ class Simulators:
         if layout.info_keys:
             cells[layout.info] = [info.get(key, 0) for key in layout.info_keys]
         return terminated or truncated
+
+
+def _time_limit(env: gym.Env[Any, Any]) -> int | None:
+    """The tightest `TimeLimit` around `env`. One that was wrapped by hand is in no `spec`."""
+    limits = [env.spec and env.spec.max_episode_steps]
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min((int(limit) for limit in limits if limit), default=None)
