@@ -124,7 +124,11 @@ def _profile(args: argparse.Namespace) -> dict[str, Any]:
 
 def _replay_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("log", type=Path, metavar="FORCES.csv", help="columns time in seconds and force in newtons")
+    add("log", type=Path, metavar="FORCES.csv", help="a table with columns of time and force")
+    for name, unit in (("time", "seconds"), ("force", "newtons")):
+        add(f"--{name}-column", metavar="TITLE", help="or its number from 1 (found by its title)")
+        text = f"the {unit} that a 1 in the column stands for (the unit that the log states)"
+        add(f"--{name}-scale", type=float, metavar="X", help=text)
     add("--decimal", choices=(".", ","), metavar="MARK", help="if the log leaves it open")
     add("--controller", choices=("policy", "if-else"), default="policy", help="(policy)")
     add("--policy", type=Path, metavar="FILE", help="from `drinking solve` (solved afresh)")
@@ -142,7 +146,8 @@ def _replay_flags(parser: argparse.ArgumentParser) -> None:
 def _replay(args: argparse.Namespace) -> list[dict[str, Any]]:
     if args.out and not args.overwrite:
         refuse_existing(args.out)
-    forces = drinking.read_force_log(args.log, args.decimal)
+    names = ("decimal", "time_column", "force_column", "time_scale", "force_scale")
+    forces = drinking.read_force_log(args.log, **{name: getattr(args, name) for name in names})
     controller = _controller(args)
     rows = drinking.replay(forces, controller)
     if controller.fault:

@@ -86,6 +86,7 @@ GOOD = {
     "deeplabcut": deeplabcut(),
     "one point a row": by_row(),
     "excel": "\ufeffTrial 3\r\n\r\n" + wide(delimiter=";").replace(".", ",").replace("\n", ";\r\n"),
+    "unicode text": wide(delimiter="\t").encode("utf-16"),
     "broken formula": wide().replace("\n0.000000,", "\n#DIV/0!,"),
     "mot": motion(np.degrees(angles())),
     "mot with spaces": motion(np.degrees(angles())).replace("\t", "   "),
@@ -146,8 +147,8 @@ BAD = {
     "keep one person": by_row() + by_row().partition("\n")[2],
     "inDegrees=no, but": motion(np.degrees(angles()), "inDegrees=no\n"),
     "no column knee_angle_r": motion(angles()).replace("knee_angle_r", "other"),
-    "UTF-16": wide().encode("utf-16"),
-    "no frames": wide(pixels()[:0]),
+    "workbook or not text": b"PK\x03\x04\x14\0\x06\0\x08\0\0\0!\0\xff",
+    "no rows": wide(pixels()[:0]),
 }
 
 

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from jaxrl_bridges.opensim.gait_table import Table, read_table, words
+from jaxrl_bridges.text_table import TextTable, read_table, words
 
 MIN_FRAMES = 10
 MIN_CONFIDENCE = 0.2
@@ -18,6 +18,10 @@ AXES = ("x", "y", "z")
 CONFIDENCE = ("c", "conf", "confidence", "likelihood", "prob", "score", "vis", "visibility")
 LABELS = ("bodypart", "joint", "keypoint", "landmark", "name", "part")  # of one point a row
 ANGLES = ("hip_flexion_l", "hip_flexion_r", "knee_angle_l", "knee_angle_r")
+NO_HEADER = (
+    "no header names keypoints such as left_hip_x, left_knee_y and right_ankle_x "
+    "(numbered ones need renaming), or angles such as hip_flexion_l and knee_angle_r"
+)
 
 Points = dict[str, np.ndarray]  # (frames,) by names such as "left hip x"; "c" is the confidence
 
@@ -31,7 +35,7 @@ def read_gait(path: str | os.PathLike[str], aspect: float | None = None) -> np.n
     if aspect is not None and not (isinstance(aspect, int | float) and 0.1 <= aspect <= 10):
         raise ValueError(f"the aspect must be a number from 0.1 to 10, such as 1.778: {aspect!r}")
     try:
-        table = read_table(path, _is_header)
+        table = read_table(path, _is_header, NO_HEADER, decimal="either")
         has_angles = any(_coordinate(name) in ANGLES for name in table.names)
         poses = _from_angles(table) if has_angles else _from_points(_points(table), aspect)
         _check_plausible(poses)
@@ -54,12 +58,12 @@ def _coordinate(name: str) -> str:
     return "_".join(words(name))
 
 
-def _from_angles(table: Table) -> np.ndarray:
+def _from_angles(table: TextTable) -> np.ndarray:
     def column(name: str) -> np.ndarray:
         values = table.column(name, _coordinate)
         if values is None and name in ANGLES:
             raise ValueError(f"it has no column {name}")
-        return np.zeros(len(table.rows)) if values is None else values
+        return np.zeros(len(table.lines)) if values is None else values
 
     angles = _whole(np.stack([column(name) for name in (*ANGLES, "pelvis_tilt")], 1))
     # A knee bends by over 2 pi degrees in any gait, and never by 2 pi radians.
@@ -103,24 +107,24 @@ def _is_label(name: str) -> bool:
     return bool(set(LABELS) & set(words(name))) and not {"id", "index"} & set(words(name))
 
 
-def _points(table: Table) -> Points:
+def _points(table: TextTable) -> Points:
     found = {key: table.column(key, _keypoint) for key in map(_keypoint, table.names) if key}
     return {key: x for key, x in found.items() if x is not None} or _points_by_row(table)
 
 
-def _points_by_row(table: Table) -> Points:
+def _points_by_row(table: TextTable) -> Points:
     """From a table with the columns frame, keypoint, x and y."""
     frame = next(i for i, name in enumerate(table.names) if "frame" in words(name))
     label = next(i for i, name in enumerate(table.names) if _is_label(name))
     rows: dict[str, dict[str, int]] = {}  # by place, and then by frame
-    places = {name: _place(name) for name in {cells[label] for cells in table.rows}}
-    for index, cells in enumerate(table.rows):
-        place = places[cells[label]]
-        if place and rows.setdefault(place, {}).setdefault(cells[frame], index) != index:
+    places = {name: _place(name) for name in set(table.cells(label))}
+    for index, (name, when) in enumerate(zip(table.cells(label), table.cells(frame), strict=True)):
+        place = places[name]
+        if place and rows.setdefault(place, {}).setdefault(when, index) != index:
             raise ValueError(
-                f"line {table.lines[index]} repeats {cells[label]} in one frame: keep one person"
+                f"line {table.lines[index]} repeats {name} in one frame: keep one person"
             )
-    frames = list(dict.fromkeys(cells[frame] for cells in table.rows))
+    frames = list(dict.fromkeys(table.cells(frame)))
     points = {}
     for quantity in (*AXES, "c"):
         if (column := table.column(quantity, _quantity)) is not None:
