@@ -9,6 +9,7 @@ from PIL import Image
 import jaxrl_assist as ja
 from jaxrl_assist import drinking
 from jaxrl_assist.drinking.comparison import Comparison
+from jaxrl_assist.drinking.playback import Playback
 from jaxrl_assist.drinking.plots import RANDOM_DQN, replay_figure, training_figure
 from jaxrl_assist.drinking.solvers import Runs
 from jaxrl_assist.native import draw
@@ -115,7 +116,8 @@ def test_dqn_is_said_to_act_at_random_only_where_it_does(settings, label):
 
 
 def test_a_replay_gives_force_and_roll_a_panel_each():
-    rows = [{"time": time, "force": time, "roll": 0, "fault": None} for time in range(3)]
-    force, roll = replay_figure(rows, drinking.ForceProfile()).axes
+    log = drinking.ForceLog(np.arange(3), np.arange(3))
+    playback = Playback(log, drinking.IfElseController())
+    force, roll = replay_figure(playback, drinking.ForceProfile()).axes
     assert "logarithmic" in force.get_ylabel()
     assert not force.bbox.overlaps(roll.bbox)

@@ -3,13 +3,14 @@
 import argparse
 import dataclasses
 import logging
-import math
 from pathlib import Path
 from typing import Any
 
 from jaxrl_assist import drinking
 from jaxrl_assist.cli import flags
 from jaxrl_assist.drinking.controller import MAX_SAME_TIME
+from jaxrl_assist.drinking.debounce import DWELL_SECONDS
+from jaxrl_assist.drinking.playback import Playback
 from jaxrl_assist.drinking.rules import REGIONS, SOLVERS
 from jaxrl_assist.files import refuse_existing, save_figure, write_table
 
@@ -45,11 +46,20 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> Any:
+    if getattr(args, "overwrite", False):
+        if not args.out:
+            raise ValueError("--overwrite needs --out")
+    elif args.out:
+        refuse_existing(args.out)
     return args.perform(args)
 
 
+def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: x for name in names if (x := getattr(args, name, None)) is not None}
+
+
 def _model_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seed", type=flags.count, default=0, help="the first seed (0)")
+    parser.add_argument("--seed", type=flags.count, help="the first seed of a learner (0)")
     group = parser.add_argument_group("model")
     for name, (kind, text) in MODEL_FLAGS.items():
         group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="X", help=text)
@@ -62,8 +72,12 @@ def _model_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _model(args: argparse.Namespace) -> Any:
-    given = {name: x for name in MODEL_FLAGS if (x := getattr(args, name)) is not None}
+def _model(args: argparse.Namespace, solvers: list[str]) -> Any:
+    if all(solver.endswith("-iteration") for solver in solvers):
+        for name in _given(args, "seed", "seeds", "episode_length"):
+            flag = f"--{name.replace('_', '-')}"
+            raise ValueError(f"{flag} is for the learners: {solvers[0]} plays no episodes")
+    given = _given(args, *MODEL_FLAGS)
     if args.intent:
         given["intent"] = [args.intent[i : i + REGIONS] for i in range(0, REGIONS**2, REGIONS)]
     flags.use_compilation_cache()
@@ -71,16 +85,15 @@ def _model(args: argparse.Namespace) -> Any:
 
 
 def _compare_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seeds", type=flags.count, default=100, help="runs of each learner (100)")
+    parser.add_argument("--seeds", type=flags.count, help="runs of each learner (100)")
     parser.add_argument("--solvers", nargs="+", choices=SOLVERS, default=SOLVERS, help="(all)")
     parser.add_argument("--out", type=Path, metavar="DIR", help="a new folder for table and plots")
     _model_flags(parser)
 
 
 def _compare(args: argparse.Namespace) -> list[dict[str, Any]]:
-    if args.out:
-        refuse_existing(args.out)
-    result = drinking.compare(_model(args), seeds=args.seeds, seed=args.seed, solvers=args.solvers)
+    model = _model(args, args.solvers)
+    result = drinking.compare(model, **_given(args, "seeds", "seed", "solvers"))
     if args.out:
         from jaxrl_assist.drinking.plots import training_figure
 
@@ -98,10 +111,8 @@ def _solve_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _solve(args: argparse.Namespace) -> dict[str, Any]:
-    if args.out and not args.overwrite:
-        refuse_existing(args.out)
-    model = _model(args).replace(terminating=args.terminating)
-    policy = drinking.solve(model, args.solver, seed=args.seed)
+    model = _model(args, [args.solver]).replace(terminating=args.terminating)
+    policy = drinking.solve(model, args.solver, **_given(args, "seed"))
     if args.out:
         drinking.save_policy(args.out, policy, overwrite=args.overwrite)
     return {"solver": args.solver, "levels": model.levels, "policy": policy, "out": args.out}
@@ -131,48 +142,45 @@ def _replay_flags(parser: argparse.ArgumentParser) -> None:
         add(f"--{name}-scale", type=float, metavar="X", help=text)
     add("--decimal", choices=(".", ","), metavar="MARK", help="if the log leaves it open")
     add("--controller", choices=("policy", "if-else"), default="policy", help="(policy)")
-    add("--policy", type=Path, metavar="FILE", help="from `drinking solve` (solved afresh)")
+    add("--policy", type=Path, metavar="FILE", help="from `drinking solve` (the user's intent)")
     add("--profile", type=Path, metavar="FILE", help="from `drinking profile` (the paper's)")
     add("--levels", type=flags.count, metavar="N", help="cup levels (the policy's, or 10)")
-    add("--lower", type=float, default=0.0, metavar="DEGREES", help="the roll at level 0 (0)")
-    add("--upper", type=float, default=90.0, metavar="DEGREES", help="the roll's limit (90)")
-    add("--step-seconds", type=float, default=0.5, metavar="T", help="between moves (0.5)")
-    add("--max-gap-seconds", type=float, default=math.inf, metavar="T", help="between samples")
+    add("--lower", type=float, metavar="DEGREES", help="the roll at level 0 (0)")
+    add("--upper", type=float, metavar="DEGREES", help="the roll's limit (90)")
+    add("--step-seconds", type=float, metavar="T", help="between moves (0.5)")
+    dwell = f"that a force must last, so that a tremor moves nothing ({DWELL_SECONDS})"
+    add("--dwell-seconds", type=float, metavar="T", help=dwell)
+    add("--max-gap-seconds", type=float, metavar="T", help="between samples")
     same = f"samples in a row that may share a time ({MAX_SAME_TIME})"
-    add("--max-same-time", type=flags.count, default=MAX_SAME_TIME, metavar="N", help=same)
+    add("--max-same-time", type=flags.count, metavar="N", help=same)
     flags.add_output_flags(parser, "none: a plot of force and roll, such as replay.png")
 
 
-def _replay(args: argparse.Namespace) -> list[dict[str, Any]]:
-    if args.out and not args.overwrite:
-        refuse_existing(args.out)
+def _replay(args: argparse.Namespace) -> Playback:
     names = ("decimal", "time_column", "force_column", "time_scale", "force_scale")
-    forces = drinking.read_force_log(args.log, **{name: getattr(args, name) for name in names})
     controller = _controller(args)
-    rows = drinking.replay(forces, controller)
-    if controller.fault:
-        time = next(row["time"] for row in rows if row["fault"])
-        log.warning("fell back at %g s: %s", time, controller.fault)
+    playback = Playback(drinking.read_force_log(args.log, **_given(args, *names)), controller)
+    if fallback := playback.fallback():
+        log.warning("fell back at %.14g s: %s", *fallback)
     if args.out:
         from jaxrl_assist.drinking.plots import replay_figure
 
-        save_figure(replay_figure(rows, controller.profile), args.out)
-    return rows
+        save_figure(replay_figure(playback, controller.profile), args.out)
+    return playback
 
 
 def _controller(args: argparse.Namespace) -> drinking.Controller:
     profile = drinking.ForceProfile.load(args.profile) if args.profile else None
-    names = ("lower", "upper", "step_seconds", "max_gap_seconds", "max_same_time")
-    options: dict[str, Any] = {name: getattr(args, name) for name in names}
+    timing = ("step_seconds", "dwell_seconds", "max_gap_seconds", "max_same_time")
+    options = _given(args, "lower", "upper", *timing)
     levels = 10 if args.levels is None else args.levels
     if args.controller == "if-else":
         if args.policy:
             raise ValueError("the if-else controller takes no --policy")
         return drinking.IfElseController(levels, profile, **options)
-    if not args.policy:
-        policy = drinking.solve(drinking.DrinkingModel(levels=levels))
-        return drinking.PolicyController(policy, profile, **options)
-    controller = drinking.PolicyController(drinking.load_policy(args.policy), profile, **options)
+    # `drinking.solve` returns the user's intent or raises, so JAX need not be imported for it.
+    policy = drinking.load_policy(args.policy) if args.policy else drinking.intent_policy(levels)
+    controller = drinking.PolicyController(policy, profile, **options)
     if args.levels not in (None, controller.levels):
         raise ValueError(f"{args.policy} has {controller.levels} levels, not {args.levels}")
     return controller

@@ -12,9 +12,9 @@ from jaxrl_assist.drinking.controller import (
     Controller,
     IfElseController,
     PolicyController,
-    replay,
 )
 from jaxrl_assist.drinking.force_log import ForceLog, read_force_log
+from jaxrl_assist.drinking.playback import replay
 from jaxrl_assist.drinking.rules import intent_policy
 from jaxrl_assist.drinking.stored import ForceProfile, load_policy, save_policy
 

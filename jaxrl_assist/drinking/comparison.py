@@ -43,6 +43,8 @@ def compare(
 ) -> Comparison:
     """Run each solver on both variants of `model`, under our settings and then the paper's."""
     model = model or DrinkingModel()
+    if isinstance(solvers, str) or not (solvers := list(solvers)):
+        raise ValueError(f"solvers must be a list of some of {', '.join(rules.SOLVERS)}")
     for solver in solvers:
         check_request(model, solver, seeds, seed)
     comparison = Comparison([], {})

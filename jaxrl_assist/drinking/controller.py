@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 from numpy.typing import ArrayLike
 
 from jaxrl_assist.drinking import rules
-from jaxrl_assist.drinking.force_log import ForceLog
+from jaxrl_assist.drinking.debounce import DWELL_SECONDS, Debouncer, clock_tolerance
 from jaxrl_assist.drinking.rules import DOWN, STAY, UP
 from jaxrl_assist.drinking.stored import ForceProfile
 
-CLOCK_TOLERANCE = 1e-9  # seconds: 0.7 - 0.2 is under 0.5 in floating point
 MAX_SAME_TIME = 50  # samples: a 1 kHz sensor on a clock that ticks every 16 ms gives 16
 
 
@@ -30,6 +29,8 @@ class Controller(ABC):
 
     Args:
         lower, upper: the limits of the roll. Level n is at lower + n x (upper - lower) / levels.
+        dwell_seconds: how long a force must stay in a region before the cup moves. The default
+            ignores knocks and tremors from 3 Hz up, and 0 acts on every sample.
         max_gap_seconds: a longer silence between two samples counts as a missing reading.
         max_same_time: more samples in a row with one timestamp count as a stopped clock.
     """
@@ -42,12 +43,17 @@ class Controller(ABC):
         lower: float = 0.0,
         upper: float = 90.0,
         step_seconds: float = 0.5,
+        dwell_seconds: float = DWELL_SECONDS,
         max_gap_seconds: float = math.inf,
         max_same_time: float = MAX_SAME_TIME,
     ) -> None:
         rules.check_levels(levels)
         if not 0 < step_seconds < math.inf:
             raise ValueError(f"step_seconds must be positive and finite, got {step_seconds}")
+        if not 0 <= dwell_seconds < math.inf:
+            raise ValueError(f"dwell_seconds must be 0 or more and finite, got {dwell_seconds}")
+        if not isinstance(profile, ForceProfile | None):
+            raise ValueError(f"profile must be a ForceProfile, got {profile!r}")
         if not max_gap_seconds > 0:
             raise ValueError(f"max_gap_seconds must be positive, got {max_gap_seconds}")
         if not 1 <= max_same_time < math.inf:
@@ -56,6 +62,7 @@ class Controller(ABC):
         self.profile = profile or ForceProfile()
         self.upper = upper
         self.step_seconds = step_seconds
+        self.dwell_seconds = dwell_seconds
         self.max_gap_seconds = max_gap_seconds
         self.max_same_time = max_same_time
         self.reset(lower)
@@ -69,11 +76,18 @@ class Controller(ABC):
         self.fault: str | None = None
         self._sampled_at: float | None = None
         self._same_time = 0
+        self._interval: float | None = None
         self._moved_at = -math.inf
+        self._debouncer = Debouncer(self.dwell_seconds)
 
     def step(self, time: float, force: float | None) -> Command:
         """Take one sample: `force` in newtons, or None if it is missing, at `time` in seconds."""
         time, force = _number(time), _number(force)
+        if self._sampled_at is not None and time != self._sampled_at:
+            # Samples that share one tick of a coarse clock are taken to be evenly spaced. The
+            # first tick is no guide to their spacing, as the use may have begun late in it.
+            known = self._interval is not None or self._same_time == 1
+            self._interval = (time - self._sampled_at) / self._same_time if known else 0.0
         self._same_time = self._same_time + 1 if time == self._sampled_at else 1
         self.fault = self.fault or self._fault(time, force)
         self._sampled_at = time
@@ -81,11 +95,13 @@ class Controller(ABC):
             # At once, not level by level: a tipped cup keeps pouring.
             self.level = 0
             return Command("fallback", 0, self.lower, self.fault)
-        move = 0
-        if time - self._moved_at >= self.step_seconds - CLOCK_TOLERANCE:
+        move, tolerance = 0, clock_tolerance(time)
+        region = self.profile.region(force)
+        deliberate = self._debouncer.update(region, self._interval or 0.0, tolerance)
+        if deliberate and time - self._moved_at >= self.step_seconds - tolerance:
             action = self.choose(force)
-            if action in (DOWN, UP):
-                move = int(rules.next_level(self.level, action, self.levels)) - self.level
+            if action in (DOWN, UP) and 0 <= self.level + action - STAY < self.levels:
+                move = int(action) - STAY
         if move:
             self.level, self._moved_at = self.level + move, time
         roll = self.lower + self.level * (self.upper - self.lower) / self.levels
@@ -107,7 +123,7 @@ class Controller(ABC):
             return "the time is missing or ran backwards"
         if self._same_time > self.max_same_time:
             return f"the clock has stopped: {self._same_time} samples in a row have one time"
-        if gap > self.max_gap_seconds + CLOCK_TOLERANCE:
+        if gap > self.max_gap_seconds + clock_tolerance(time):
             return f"no reading came for {gap:g} s"
         return None
 
@@ -146,14 +162,6 @@ class IfElseController(Controller):
         if force <= self.profile.hold_to:
             return STAY
         return UP
-
-
-def replay(log: ForceLog, controller: Controller) -> list[dict[str, Any]]:
-    """A row for each sample: its time and force, and the fields of the `Command` that it drew."""
-    return [
-        {"time": time, "force": force, **controller.step(time, force)._asdict()}
-        for time, force in zip(log.time.tolist(), log.force.tolist(), strict=True)
-    ]
 
 
 def _number(reading: Any) -> float:

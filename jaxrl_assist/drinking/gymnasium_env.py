@@ -31,6 +31,8 @@ class DrinkingEnv(gymnasium.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:
+        if options:
+            raise ValueError(f"reset takes no options, got {', '.join(options)}")
         super().reset(seed=seed)
         self._state, self._time = self._draw(self.initial_state_distrib), 0
         return self._state, {}

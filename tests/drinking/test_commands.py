@@ -1,12 +1,17 @@
 import csv
 import json
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from jaxrl_assist import drinking
 from jaxrl_assist.cli import main
+from jaxrl_assist.drinking.playback import Playback
+from jaxrl_assist.drinking.plots import replay_figure
 from jaxrl_assist.drinking.rules import SOLVERS
 
 EXAMPLE = Path(__file__).parents[2] / "examples/synthetic_forces.csv"
@@ -56,6 +61,24 @@ def test_both_controllers_replay_the_example_alike(command, tmp_path):
     assert "exists already" in command("replay", EXAMPLE, "--out", tmp_path / "replay.png")
 
 
+def test_replay_takes_its_columns_by_flag_and_imports_no_jax(tmp_path):
+    (path := tmp_path / "log.csv").write_text("a;b\n0;30\n10;120\n")
+    flags = "--time-column a --force-column 2 --time-scale 0.001 --force-scale 0.01 --json"
+    words = ["drinking", "replay", str(path), *flags.split(), "--dwell-seconds", "0"]
+    code = f"import sys; sys.modules['jax'] = None; import jaxrl_assist.cli as c; c.main({words})"
+    last = json.loads(subprocess.check_output([sys.executable, "-c", code]))[-1]
+    assert (last["time"], last["force"], last["action"]) == (0.01, 1.2, "up")
+
+
+def test_the_plot_of_a_long_log_is_thinned_and_keeps_its_spike():
+    log = drinking.ForceLog(np.arange(20_000) / 1000, np.full(20_000, 0.3))
+    log.force[12_345] = 9
+    playback = Playback(log, drinking.IfElseController())
+    axes = replay_figure(playback, drinking.ForceProfile()).axes[0]
+    drawn = axes.lines[0].get_xydata().tolist()
+    assert len(drawn) <= 4000 and [12.345, 9] in drawn and "at 12.345 s" in axes.get_title()
+
+
 def test_a_changed_model_and_profile_reach_the_same_controller(command, tmp_path):
     policy, profile = tmp_path / "policy.json", tmp_path / "user.json"
     command("solve", "--levels", 4, "--terminating", "--out", policy)
@@ -71,6 +94,11 @@ def test_a_changed_model_and_profile_reach_the_same_controller(command, tmp_path
         (["compare", "--seeds", 0], "seeds must be from 1"),
         (["compare", "--levels", 5000], "up to 1,000 levels"),
         (["solve", "--intent", *[0.5] * 9], "sum to 1"),
+        (["solve", "--seed", 1], "--seed is for the learners"),
+        (["solve", "--episode-length", 9], "--episode-length is for the learners"),
+        (["compare", "--solvers", "policy-iteration", "--seeds", 9], "--seeds is for the learners"),
+        (["profile", "--overwrite"], "--overwrite needs --out"),
+        (["replay", EXAMPLE, "--force-scale", 0], "force scale"),
         (["replay", "absent.csv"], "absent.csv"),
     ],
 )

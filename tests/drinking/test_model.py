@@ -42,6 +42,8 @@ def test_the_emulator_and_the_gymnasium_environment_follow_one_definition():
 
     host.reset(seed=0)
     assert [host.step(UP)[2:4] for _ in range(2)] == [(False, False), (True, False)]
+    with pytest.raises(ValueError, match="no options"):
+        host.reset(options={"level": 1})
     host.reset()
     assert [host.step(STAY)[3] for _ in range(4)] == [False, False, False, True]
 
