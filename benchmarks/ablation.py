@@ -10,6 +10,7 @@ import numpy as np
 
 from benchmarks.choice import add_count
 from jaxrl_assist.cli import flags
+from jaxrl_assist.cli.cache import use_compilation_cache
 from jaxrl_assist.files import refuse_existing, save_figure, write_table
 
 log = logging.getLogger("jaxrl_assist.ablation")
@@ -64,7 +65,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     if not args.resume:
         refuse_existing(args.out)
     GaitPotential(args.gait)  # a bad file fails now, and not after three variants
-    flags.use_compilation_cache()
+    use_compilation_cache()
     config, base, _ = preset("ddpg", NAME)
     config = config.replace(schedule_steps=float(args.steps))
     plan = {"seed": args.seed, "seeds": args.seeds, "resume": args.resume}

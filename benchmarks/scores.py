@@ -70,7 +70,7 @@ def score(case: Case, args: argparse.Namespace) -> dict[str, Any]:
     """Train the preset for its own length, within the budget, and evaluate each final policy."""
     import jaxrl_assist as ja
     from jaxrl_assist.algorithms import algorithm, config_from
-    from jaxrl_assist.environments.registry import names_a_bridge, opened
+    from jaxrl_assist.environments.registry import find, opened
 
     config, options, steps = ja.preset(case.algorithm, case.env)
     config = config_from(case.algorithm, dataclasses.asdict(config) | dict(args.set))
@@ -79,7 +79,7 @@ def score(case: Case, args: argparse.Namespace) -> dict[str, Any]:
         agent = algorithm(case.algorithm)[0](env, config)
         steps = min(steps, case.steps - case.steps % agent.steps_per_iteration)
         trained = ja.train(agent, steps, seed=args.seed, seeds=seeds, progress=sys.stderr.isatty())
-    if not names_a_bridge(case.env):
+    if not find(case.env).family.simulator:
         options |= {"num_envs": min(args.episodes, 100)}
     with opened(case.env, **options) as env:
         returns = [

@@ -31,6 +31,7 @@ def algorithm(name: str) -> tuple[Callable[..., "Agent"], Any]:
 
 def config_from(name: str, fields: dict[str, Any]) -> Any:
     """The config of the algorithm `name` from JSON or TOML, which have lists for tuples."""
-    return algorithm(name)[1](
-        **{k: tuple(x) if isinstance(x, list) else x for k, x in fields.items()}
-    )
+    kind = algorithm(name)[1]
+    if unknown := sorted(fields.keys() - kind.__dataclass_fields__.keys()):
+        raise ValueError(f"{name}'s config has no field {unknown[0]!r}")
+    return kind(**{k: tuple(x) if isinstance(x, list) else x for k, x in fields.items()})

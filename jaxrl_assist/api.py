@@ -1,8 +1,8 @@
 """The names that `import jaxrl_assist` offers."""
 
-from jaxrl_algorithms import tabular
+from jaxrl_algorithms import tabular, wrappers
 from jaxrl_algorithms.agent import Agent
-from jaxrl_algorithms.env import Box, Discrete, Env, Step
+from jaxrl_algorithms.env import Box, Discrete, Env, Step, evaluation_mode, in_evaluation
 from jaxrl_algorithms.off_policy.base import OffPolicyAgent
 from jaxrl_algorithms.off_policy.ddpg import DDPGConfig, ddpg
 from jaxrl_algorithms.off_policy.dqn import DQNConfig, dqn
@@ -16,7 +16,7 @@ from jaxrl_algorithms.task import Batched, Task
 from jaxrl_algorithms.wrappers.sharded import Sharded
 from jaxrl_assist.analysis.evaluation import Evaluation, evaluate
 from jaxrl_assist.analysis.plots import plot
-from jaxrl_assist.environments.registry import make
+from jaxrl_assist.environments.registry import make, register
 from jaxrl_assist.presets import preset
 from jaxrl_assist.rendering.film import render
 from jaxrl_assist.storage.ensembles import ensemble
@@ -55,7 +55,9 @@ __all__ = [
     "dqn",
     "ensemble",
     "evaluate",
+    "evaluation_mode",
     "export_policy",
+    "in_evaluation",
     "load_policy",
     "make",
     "plot",
@@ -63,6 +65,7 @@ __all__ = [
     "ppo",
     "preset",
     "recurrent_ppo",
+    "register",
     "render",
     "sac",
     "sweep",
@@ -70,4 +73,5 @@ __all__ = [
     "td3",
     "train",
     "train_checkpoints",
+    "wrappers",
 ]

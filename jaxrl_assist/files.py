@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+PARTIAL = ".*.partial"  # a file that is being written, or that a killed process left
 
 
 def read_at_most(path: PathLike, limit: int) -> bytes:
@@ -26,12 +29,19 @@ def read_at_most(path: PathLike, limit: int) -> bytes:
 
 @contextlib.contextmanager
 def atomic(path: PathLike) -> Iterator[IO[bytes]]:
-    """A binary file that replaces `path` once the block ends without an error."""
-    path = Path(path)
+    """A binary file that replaces `path` once the block ends without an error.
+
+    A symbolic link is followed, and a file that is replaced keeps its permissions.
+    """
+    path = Path(path).resolve()
+    if path.exists() and not path.is_file():
+        raise FileExistsError(f"{path} is not a plain file, so it cannot be replaced")
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    partial = path.with_name(PARTIAL.replace("*", f"{path.name[:100]}.{uuid.uuid4().hex}"))
     try:
         with partial.open("wb") as file:
+            if path.exists():
+                shutil.copymode(path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -43,7 +53,7 @@ def atomic(path: PathLike) -> Iterator[IO[bytes]]:
 def refuse_existing(path: PathLike) -> Path:
     """Raise if writing to `path` would destroy something. An empty folder is nothing."""
     path = Path(path)
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+    if path.exists() and not (path.is_dir() and all(x.match(PARTIAL) for x in path.iterdir())):
         raise FileExistsError(f"{path} exists already: choose another name or remove it")
     return path
 

@@ -112,7 +112,7 @@ assert not any(name.startswith(("jax", "flax", "gym")) for name in sys.modules)
         ("train dqn drinking --out {run} --resume", "holds a run of ppo"),
         ("eval {run}/nowhere", "is not a run"),
         ("eval {run} --run-seed 7", "seeds 0 to 1, not 7"),
-        ("eval {run} --env gymnasium/CartPole-v1 --workers 0", "(10, 4); it was trained on"),
+        ("eval {run} --env gymnasium/CartPole-v1 --workers 0", "[(4,)]; it was trained on"),
         ("eval {run}/seed-0 --run-seed 1", "is a single policy"),
         ("train ppo gymnasium/absent:Chair-v0", "put its folder on PYTHONPATH"),
         ("eval {run}/run.json", "not written by jaxrl-assist"),

@@ -1,4 +1,4 @@
-"""What plots and films show. Nothing here trains or compiles."""
+"""What plots and films show. Nothing here trains."""
 
 import json
 
@@ -13,7 +13,6 @@ from jaxrl_assist.drinking.playback import Playback
 from jaxrl_assist.drinking.plots import RANDOM_DQN, replay_figure, training_figure
 from jaxrl_assist.drinking.solvers import Runs
 from jaxrl_assist.native import draw
-from jaxrl_assist.storage.folder import IDENTITY
 from jaxrl_assist.sweeps.job import Job
 from tests.faulty import Counter
 
@@ -48,7 +47,7 @@ def test_a_film_of_a_class_or_function_keeps_a_rare_colour(build, tmp_path):
 
 @pytest.mark.parametrize(
     ("env", "words"),
-    [("drinking", "opensim/"), (lambda: Speck(), "rgb_array"), (Speck(), "builds the Speck")],
+    [("drinking", "draws nothing"), (lambda: Speck(), "rgb_array"), (Speck(), "a Gymnasium class")],
 )
 def test_what_cannot_be_filmed_is_refused(env, words, tmp_path):
     with pytest.raises(ValueError, match=words):
@@ -67,7 +66,7 @@ def test_a_lone_marker_shows_through_what_hides_it():
 def stored(tmp_path):
     def write(name, env, score=1.0):
         (tmp_path / name / "seed-0").mkdir(parents=True)
-        settings = dict.fromkeys([*IDENTITY, "steps", "init"])
+        settings = {"env_options": {}, "config": {}, "steps": 8, "init": None}
         settings |= {"format": 1, "algorithm": "ppo", "env": env, "seeds": [0]}
         (tmp_path / name / "run.json").write_text(json.dumps(settings))
         rows = f"steps,episodes,episode_return\n8,{int(bool(score))},{score}\n"

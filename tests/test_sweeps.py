@@ -10,7 +10,7 @@ import jaxrl_assist as ja
 from jaxrl_assist import blocks
 from jaxrl_assist.cli import main
 from jaxrl_assist.sweeps.job import Job
-from jaxrl_assist.sweeps.ledger import Ledger, opened
+from jaxrl_assist.sweeps.progress import FinishedRuns, opened
 from jaxrl_assist.sweeps.space import settings_of
 
 QUICK = {"episodes": 30}
@@ -66,7 +66,7 @@ def test_a_sweep_holds_its_folder_and_keeps_its_results(tmp_path, monkeypatch, c
 
     def disturbed(*args, **options):
         monkeypatch.undo()
-        assert main(words) != 0 and "holds a sweep already" in capfd.readouterr().err
+        assert main(words) != 0 and "another process" in capfd.readouterr().err
         assert main([*words, "--resume"]) != 0 and "another process" in capfd.readouterr().err
         (out / "runs.csv").write_text("mine")
         return Job.run(*args, **options)
@@ -83,30 +83,30 @@ def test_an_interrupted_sweep_resumes_with_the_runs_that_are_left(tmp_path, monk
         space = {"learning_rate": rates, "discount": [0.5]}
         return ja.sweep("q-learning", "drinking", space, config=QUICK, memory_gb=1e-9, **options)
 
-    add, added, stopped, out = Ledger.add, [], set(), tmp_path / "out"
+    add, added, stopped, out = FinishedRuns.add, [], set(), tmp_path / "out"
 
-    def counted(ledger, indices, scores):
-        if ledger not in stopped:  # a block of the interrupted sweep may still be ending
+    def counted(finished, indices, scores):
+        if finished not in stopped:  # a block of the interrupted sweep may still be ending
             added.extend(indices)
-            add(ledger, indices, scores)
+            add(finished, indices, scores)
 
-    def interrupted(ledger, indices, scores):
+    def interrupted(finished, indices, scores):
         if indices[0] >= 3:
-            stopped.add(ledger)
+            stopped.add(finished)
             raise KeyboardInterrupt
-        add(ledger, indices, scores)
+        add(finished, indices, scores)
 
     with pytest.raises(ValueError, match="discount"):
         ja.sweep("q-learning", "drinking", {"discount": [2]}, out=out)
     assert not out.exists()
     whole = search()
-    monkeypatch.setattr(Ledger, "add", interrupted)
+    monkeypatch.setattr(FinishedRuns, "add", interrupted)
     with pytest.raises(KeyboardInterrupt):
         search(out=out)
     for change, words in (({"rates": [0.1, 0.7]}, "list of learning_rate"), ({"seed": 1}, "seeds")):
         with pytest.raises(ValueError, match=f"cannot resume.*its {words}"):
             search(out=out, resume=True, **change)
-    monkeypatch.setattr(Ledger, "add", counted)
+    monkeypatch.setattr(FinishedRuns, "add", counted)
     for _ in range(2):  # the second time there is nothing to do
         np.testing.assert_equal(search(out=out, resume=True).table, whole.table)
         assert sorted(added) == [3, 4, 5, 6, 7]
@@ -118,9 +118,9 @@ def test_an_interrupted_sweep_resumes_with_the_runs_that_are_left(tmp_path, monk
 
 
 def test_a_block_that_ends_after_its_sweep_was_dropped_leaves_no_folder(tmp_path):
-    with pytest.raises(KeyboardInterrupt), opened(2, tmp_path / "out", False, dict) as ledger:
+    with pytest.raises(KeyboardInterrupt), opened(2, tmp_path / "out", False, dict) as finished:
         raise KeyboardInterrupt
-    ledger.add(np.arange(1), {"value": np.ones(1)})
+    finished.add(np.arange(1), {"value": np.ones(1)})
     assert not any(tmp_path.iterdir())
 
 

@@ -1,6 +1,7 @@
 """The environment contract that JAX tasks and bridged simulators share."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -63,6 +64,13 @@ def shaped_like(space: ObservationSpace, *batch: int) -> Any:
     return jax.tree.map(lambda s: jax.ShapeDtypeStruct((*batch, *s.shape), s.dtype), space)
 
 
+def renumbered(space: ObservationSpace, value: Any, sign: int) -> Any:
+    """`value` with each `Discrete`'s `start` added (`sign` 1) or taken away (`sign` -1)."""
+    return jax.tree.map(
+        lambda s, x: x + sign * s.start if getattr(s, "start", 0) else x, space, value
+    )
+
+
 class Step(NamedTuple):
     """What one step returns. Every leaf has the leading axis `num_envs`."""
 
@@ -81,7 +89,18 @@ class Step(NamedTuple):
 
 
 class Env(Protocol):
-    """A batch of environments that reset themselves. The spaces describe one of them."""
+    """A batch of environments that reset themselves. The spaces describe one of them.
+
+    An environment may also declare the attributes below. They are read with `declared`, so they
+    pass through any wrapper.
+
+    Attributes:
+        has_effects: whether it steps something outside JAX, as a bridge does.
+        time_limit: the most steps that an episode lasts.
+        info_statistics: for keys of `info`, which of "total", "mean", "peak" and "last" to log.
+        render: a function from the state to a picture of the first environment, (height, width, 3).
+        frame_rate: steps for each second of a film.
+    """
 
     @property
     def num_envs(self) -> int: ...
@@ -106,3 +125,61 @@ def check_env(env: Any) -> None:
             f"this needs an Env, got a {type(env).__name__}: `make` builds one from a name or "
             "a Gymnasium class, and `Batched` from a task in JAX"
         )
+
+
+def layers(env: Any) -> list[Any]:
+    """List `env` and the environments that it wraps, outermost first.
+
+    A wrapper is any environment that holds one other in an attribute, whatever its class.
+    """
+    found = [env]
+    while True:
+        held = {
+            id(x): x
+            for x in getattr(found[-1], "__dict__", {}).values()
+            if all(hasattr(x, name) for name in ("num_envs", "action_space", "reset", "step"))
+            and not any(x is seen for seen in found)
+        }
+        if len(held) != 1:
+            return found
+        found += held.values()
+
+
+def declared(env: Any, name: str, default: Any = None) -> Any:
+    """The attribute `name` of the outermost of `layers(env)` that has it, or else `default`."""
+    return next((getattr(x, name) for x in layers(env) if hasattr(x, name)), default)
+
+
+def find_state(state: EnvState, kind: type) -> Any:
+    """The part of a wrapped environment's `state` that is an instance of `kind`."""
+    parts = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, kind))
+    return next(part for part in parts if isinstance(part, kind))
+
+
+# JAX keys its caches on this value, so code that was traced for training is not reused.
+_evaluating = jax.make_user_context(False)
+
+
+def evaluation_mode() -> AbstractContextManager[None]:
+    """Return a context in which every environment plays its evaluation variant.
+
+    The mode is not an argument, so it reaches an environment through any wrapper.
+    """
+    return _evaluating(True)
+
+
+def in_evaluation() -> bool:
+    """Whether a `reset` or `step` is being traced for evaluation, and must hold out its starts."""
+    return _evaluating.value
+
+
+def evaluation_key(seed: ArrayLike) -> Array:
+    """The key that starts evaluation's episodes. It differs from training's on the same `seed`."""
+    return jax.random.fold_in(jax.random.key(seed), 0xE7A1)
+
+
+def check_fits(what: str, space: ObservationSpace, value: Any, *batch: int) -> None:
+    """Raise a ValueError, which names `what`, unless `value` is a `batch` of members of `space`."""
+    wanted = jax.tree.map(lambda leaf: (*batch, *leaf.shape), space)
+    if (got := jax.tree.map(np.shape, value)) != wanted:
+        raise ValueError(f"{what} must have shape {wanted}, got {got}")

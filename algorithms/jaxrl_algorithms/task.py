@@ -9,12 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms.env import ActionSpace, Obs, ObservationSpace, Step, shaped_like
+from jaxrl_algorithms.env import ActionSpace, Obs, ObservationSpace, Step, find_state, shaped_like
 from jaxrl_algorithms.tuning.keys import fast_key, standard_key, tick
 
 
 class Task(Protocol):
-    """One environment, with no batch axis, no time limit and no automatic reset."""
+    """One environment, with no batch axis, no time limit and no automatic reset.
+
+    It may declare `info_statistics`, `frame_rate` and `render(state)`, as an `Env` does.
+    """
 
     @property
     def observation_space(self) -> ObservationSpace: ...
@@ -91,6 +94,17 @@ class Batched:
         reward = jnp.asarray(reward, jnp.float32)
         step = Step(obs, final_obs, reward, terminated, truncated, jnp.ones_like(ended), info)
         return BatchedState(key, task, jnp.where(ended, 0, time)), step
+
+    def __getattr__(self, name: str) -> Any:
+        """What a task declares, its batch declares too."""
+        if name not in ("info_statistics", "frame_rate", "render"):
+            raise AttributeError(name)
+        declared = getattr(self.task, name)
+        if name != "render":
+            return declared
+        return lambda state: declared(
+            jax.tree.map(lambda x: x[0], find_state(state, BatchedState).task)
+        )
 
     def _for_task(self, keys: Array) -> Array:
         return keys if self._takes_fast_keys else standard_key(keys)

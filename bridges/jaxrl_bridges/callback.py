@@ -1,8 +1,9 @@
 """A worker pool as an `Env`: the one place where compiled code calls the host."""
 
 import contextlib
-import copy
+import logging
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +15,7 @@ from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms.env import Box, Discrete, Obs, Step
+from jaxrl_algorithms.env import Box, Discrete, Obs, Step, in_evaluation, renumbered
 from jaxrl_bridges.pool import Pool
 from jaxrl_bridges.recipe import Source
 from jaxrl_bridges.spaces import Plain
@@ -28,6 +29,16 @@ class BridgeState(NamedTuple):
     run: Array  # whose simulators these are
     ticket: Array  # of the last call; only the newest state of a run may step
 
+    def only(self, active: Array) -> "PartialState":
+        """The same state, from which a step moves only the `active` (num_envs,) simulators."""
+        return PartialState(*self, active)
+
+
+class PartialState(NamedTuple):
+    run: Array
+    ticket: Array
+    active: Array  # the rows of the other simulators come back invalid
+
 
 class Bridge:
     """`runs` x `num_envs` simulators; `reset(key, run)` claims those of one run.
@@ -36,6 +47,8 @@ class Bridge:
     and raises a simulator's own error in place of JAX's report of it. `options` are the Pool's.
     """
 
+    has_effects = True
+
     def __init__(self, source: Source, num_envs: int, runs: int = 1, **options: Any) -> None:
         if min(num_envs, runs) < 1:
             raise ValueError(f"num_envs and runs must be at least 1, got {num_envs} and {runs}")
@@ -43,25 +56,42 @@ class Bridge:
         self.pool = Pool(source, runs * num_envs, **options)
         self.observation_space = _space(self.pool.layout.observation_space)
         self.action_space = _space(self.pool.layout.action_space)
+        self.time_limit = self.pool.time_limit
         self._host = _Host(self.pool, runs)
-        self._first_seed = 2 * SEED_SPAN
-
-    def for_evaluation(self) -> Self:
-        """The same simulators, on episode seeds that training never uses."""
-        view = copy.copy(self)
-        view._first_seed = 0
-        return view
 
     def reset(self, key: Array, run: ArrayLike = 0) -> tuple[BridgeState, Obs]:
-        seed = self._first_seed + jax.random.randint(key, (), 0, SEED_SPAN, jnp.int32)
+        first = 0 if in_evaluation() else 2 * SEED_SPAN
+        seed = first + jax.random.randint(key, (), 0, SEED_SPAN, jnp.int32)
         state, step = self._call(self._host.reset, jnp.asarray(run, jnp.int32), seed)
         return state, step.obs
 
-    def step(self, state: BridgeState, action: Array) -> tuple[BridgeState, Step]:
+    def step(self, state: BridgeState | PartialState, action: Array) -> tuple[BridgeState, Step]:
         wanted = (self.num_envs, *self.action_space.shape)
         if jnp.shape(action) != wanted:
             raise ValueError(f"actions must have shape {wanted}, got {jnp.shape(action)}")
-        return self._call(self._host.step, *state, jnp.asarray(action, jnp.float32))
+        action = jnp.asarray(renumbered(self.action_space, action, -1), jnp.float32)
+        state, step = self._call(self._host.step, *state[:2], action, *state[2:])
+        if in_evaluation():
+            step = step._replace(reward=step.info.get("unshaped_reward", step.reward))
+        return state, step
+
+    def read(self, rows: Any) -> Step:
+        """The `Step` that the pool's `rows` hold, in the numbering of the simulator's spaces."""
+        step = Step(**self.pool.layout.read(rows))
+        obs, final_obs = (renumbered(self.observation_space, x, +1) for x in step[:2])
+        return step._replace(obs=obs, final_obs=final_obs)
+
+    def render(self, state: Any) -> np.ndarray:
+        """A picture of the first simulator. It needs `workers=0` and `render_mode="rgb_array"`."""
+        jax.block_until_ready(state)
+        return self.pool.render()
+
+    @property
+    def frame_rate(self) -> float | None:
+        """The simulator's `render_fps`, which is known only if it runs in this process."""
+        with contextlib.suppress(ValueError):
+            return self.pool.metadata.get("render_fps")
+        return None
 
     def interrupt(self) -> None:
         """Make compiled code that is stepping the simulators fail soon. Safe from any thread."""
@@ -107,7 +137,7 @@ class Bridge:
         )
         call = call_in_place if jax.default_backend() == "cpu" else call_with_copies
         ticket, rows = call(self._host.guarded(host), shapes, run, *args)
-        return BridgeState(run, ticket), Step(**layout.read(rows))
+        return BridgeState(run, ticket), self.read(rows)
 
 
 class _Host:
@@ -141,7 +171,13 @@ class _Host:
             self.pool.send_reset(seed, self._ids[run])
         return self.pool.recv(self._ids[runs].ravel())
 
-    def step(self, runs: np.ndarray, tickets: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    def step(
+        self,
+        runs: np.ndarray,
+        tickets: np.ndarray,
+        actions: np.ndarray,
+        active: np.ndarray | None = None,
+    ) -> np.ndarray:
         if self.tickets[runs].tolist() != tickets.ravel().tolist():
             raise ValueError(
                 "this state is stale: its simulators have since been stepped, reset, interrupted "
@@ -149,8 +185,15 @@ class _Host:
             )
         self.tickets[runs] = 0
         ids = self._ids[runs].ravel()
-        self.pool.send(actions.reshape(len(ids), -1), ids)
-        return self.pool.recv(ids)
+        actions = actions.reshape(len(ids), -1)
+        if active is None or active.all():
+            self.pool.send(actions, ids)
+            return self.pool.recv(ids)
+        rows, active = np.zeros((len(ids), self.pool.layout.info.stop), np.float32), active.ravel()
+        if active.any():
+            self.pool.send(actions[active], ids[active])
+            rows[active] = self.pool.recv(ids[active])
+        return rows
 
     def _checked(self, runs: np.ndarray) -> np.ndarray:
         listed = runs.tolist()
@@ -194,7 +237,16 @@ def call_with_copies(host: Callable[..., Any], shapes: Any, *args: Array) -> Any
     return call(*args)
 
 
+def _not_from_a_bridge(record: logging.LogRecord) -> bool:
+    frames = traceback.walk_tb(record.exc_info[2]) if record.exc_info else ()
+    return not any(frame.f_globals is globals() for frame, _ in frames)
+
+
+# `io_callback` logs the traceback of every exception, Ctrl-C included. A bridge raises its own.
+logging.getLogger("jax._src.callback").addFilter(_not_from_a_bridge)
+
+
 def _space(plain: Plain) -> Any:
     if "parts" in plain:
         return {key: _space(part) for key, part in plain["parts"].items()}
-    return Discrete(plain["n"]) if "n" in plain else Box(plain["low"], plain["high"])
+    return Discrete(**plain) if "n" in plain else Box(plain["low"], plain["high"])

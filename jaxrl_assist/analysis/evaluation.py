@@ -1,38 +1,52 @@
 """Scoring a policy on whole episodes that training never saw."""
 
 import contextlib
+import logging
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from tqdm import tqdm
 
 from jaxrl_algorithms import collect
-from jaxrl_algorithms.env import Env, check_env
-from jaxrl_algorithms.policy import Policy
-from jaxrl_algorithms.task import where_rows
-from jaxrl_assist.environments.registry import is_bridge
+from jaxrl_algorithms.env import Env, check_env, declared, evaluation_key, evaluation_mode, layers
+from jaxrl_assist.environments.registry import bridge_of
 from jaxrl_assist.stats import standard_error
-from jaxrl_assist.storage.policies import StoredPolicy
+from jaxrl_assist.storage.matching import matched
+
+log = logging.getLogger(__name__)
 
 MAX_EPISODES = 1_000_000
-MAX_EPISODE_STEPS = 1_000_000
-EVALUATION_STREAM = 0xE7A1  # folded into the key, which parts it from training's on the same seed
+# Steps with no episode's end after which evaluation gives up, unless the time limit is longer.
+MAX_EPISODE_STEPS, MAX_BRIDGED_EPISODE_STEPS = 1_000_000, 120_000
+LONG_EPISODE = 10_000  # steps after which it says that a time limit may be missing
+
+
+class EndlessEpisodeError(ValueError):
+    """The policy does not end its episodes, and nothing else ends them."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Each array has one entry an episode. `last`, `mean` and `peak` are of the keys of `info`."""
+    """The scores of `evaluate`. Each array has one entry an episode.
+
+    Attributes:
+        last, mean, peak, total: that statistic of each number of `info`, by its key.
+        lost: episodes that a failed simulator cut short, and that others replaced.
+    """
 
     returns: np.ndarray
     lengths: np.ndarray
     last: dict[str, np.ndarray]
     mean: dict[str, np.ndarray]
     peak: dict[str, np.ndarray]
-    lost: int  # episodes that a failed simulator cut short, and that others replaced
+    total: dict[str, np.ndarray]
+    lost: int
 
     @property
     def mean_return(self) -> float:
@@ -55,106 +69,121 @@ class Evaluation:
         }
         return {name: float(x.mean(dtype=float)) for name, x in columns.items() if x is not None}
 
+    def info_means(self) -> dict[str, dict[str, float]]:
+        """For each number of `info`, the mean over the episodes of each of its statistics."""
+        return {
+            key: {
+                name: float(getattr(self, name)[key].mean(dtype=float))
+                for name in collect.STATISTICS
+            }
+            for key in self.last
+        }
+
 
 class _Tally(NamedTuple):
     collector: collect.Collector
     played: Array  # (num_envs,) whole episodes so far
-    running: Any  # (sums, maxima) of `info` over each episode in progress
-    scores: Any  # an Evaluation's arrays, each (episodes,)
+    scores: dict[str, Any]  # an Evaluation's arrays, each (episodes,)
     lost: Array
+    finite: Array  # whether every action so far was
 
 
-def evaluate(policy: Any, env: Env, episodes: int = 100, seed: int = 0) -> Evaluation:
-    """Play exactly `episodes` whole episodes with deterministic actions and a fresh carry.
+def evaluate(
+    policy: Any, env: Env, episodes: int = 100, seed: int = 0, *, progress: bool = True
+) -> Evaluation:
+    """Play whole episodes with deterministic actions and a fresh carry, on held-out starts.
 
-    Each environment plays a fixed share, so short episodes are not favoured. On a bridge this
-    takes over the simulators of run 0. Policies of one shape share one compilation. Returns are
-    sums of `info["unshaped_reward"]` where the environment reports it.
+    Each environment plays a fixed share, so short episodes are not favoured. Policies of one shape
+    share one compilation.
+
+    Args:
+        policy: maps `(obs, carry)` to `(action, carry)`, for a batch and under `jit`.
+        env: stepped as it is, wrappers included. On a bridge this takes over the simulators of
+            run 0. Where the innermost reports `info["unshaped_reward"]`, that is its reward.
+        episodes: exactly how many to play.
+        seed: chooses the episodes.
+        progress: show a bar on standard error, once two seconds have passed.
+
+    Returns:
+        An `Evaluation`, with arrays of shape (episodes,).
     """
     check_env(env)
-    if not callable(policy):
-        raise ValueError(f"{policy!r:.80} is no policy: use `run.policy()` or `load_policy(path)`")
-    if not 1 <= episodes <= MAX_EPISODES:
+    if not (isinstance(episodes, Integral) and 1 <= episodes <= MAX_EPISODES):
         raise ValueError(f"episodes must be from 1 to {MAX_EPISODES}, got {episodes}")
-    bridge: Any = env if is_bridge(env) else None
-    game, fresh = _Game(env, episodes), getattr(policy, "initial_carry", None)
-    is_pytree = isinstance(policy, Policy | StoredPolicy)
-    player = (policy if is_pytree else jax.tree_util.Partial(policy), fresh)
+    policy, bridge, plan = matched(policy, env), bridge_of(env), _Plan(env, episodes)
+    time_limit = declared(env, "time_limit") or 0
+    limit = max(time_limit, MAX_BRIDGED_EPISODE_STEPS if bridge else MAX_EPISODE_STEPS)
     waited, steps = 0, 10 if bridge else 1000  # short calls let Ctrl-C through
-    with bridge.own_errors() if bridge else contextlib.nullcontext():
-        tally = _begin(game, player, np.uint32(seed % 2**32))
-        while ((before := np.asarray(tally.played)) < game.share).any():
-            tally = _play(game, player, tally, steps)
-            moved = (np.asarray(tally.played) > before) & (before < game.share)
-            waited = 0 if moved.any() else waited + steps
-            if waited > MAX_EPISODE_STEPS:
-                raise ValueError(f"no episode ended in {MAX_EPISODE_STEPS} steps: set a time limit")
-        returns, lengths, last, mean, peak = jax.tree.map(np.asarray, tally.scores)
-        return Evaluation(returns, lengths, last, mean, peak, int(tally.lost))
+    with (
+        evaluation_mode(),
+        bridge.own_errors() if bridge else contextlib.nullcontext(),
+        tqdm(total=episodes, unit=" episodes", delay=2, leave=False, disable=not progress) as bar,
+    ):
+        tally = _begin(plan, policy, np.uint32(seed % 2**32))
+        while ((before := np.asarray(tally.played)) < plan.share).any():
+            tally = _play(plan, policy, tally, steps)
+            if not tally.finite:
+                raise FloatingPointError("the policy gave an action that is NaN or infinite")
+            ended = (np.minimum(np.asarray(tally.played), plan.share) - before).clip(0).sum()
+            waited = 0 if ended else waited + steps
+            bar.update(int(ended))
+            if waited == LONG_EPISODE and not time_limit:
+                log.warning("no episode has ended in %d steps, and there is no time limit", waited)
+            if waited > limit:
+                how = "the option max_episode_steps" if bridge else "`Batched`"
+                raise EndlessEpisodeError(
+                    f"no episode ended in {limit:,} steps: set a time limit with {how}"
+                )
+    scores = jax.tree.map(np.asarray, tally.scores)
+    if len(layers(env)) == 1:
+        scores["returns"] = scores["total"].get("unshaped_reward", scores["returns"])
+    return Evaluation(**scores, lost=int(tally.lost))
 
 
-class _Game:
+class _Plan:
     """What compiled evaluation is specialised to. Environments count as equal only if identical."""
 
     def __init__(self, env: Env, episodes: int) -> None:
-        self._original, self.episodes = env, episodes
-        self.env: Env = getattr(env, "for_evaluation", lambda: env)()
+        self.env, self.episodes = env, episodes
         self.share = (episodes + env.num_envs - 1 - np.arange(env.num_envs)) // env.num_envs
 
     def __hash__(self) -> int:
-        return hash((id(self._original), self.episodes))
+        return hash((id(self.env), self.episodes))
 
     def __eq__(self, other: Any) -> bool:
-        return self._original is other._original and self.episodes == other.episodes
-
-    @partial(jax.jit, static_argnums=0, inline=True)  # so that `_begin` and `_play` share a trace
-    def advance(self, player: Any, collector: collect.Collector) -> Any:
-        (policy, fresh), shape = player, self.env.action_space.shape
-
-        def actor(obs: Any, carry: Any, _: None) -> tuple[Array, Any, None]:
-            action, carry = policy(obs, carry)
-            if action.shape[1:] != shape:
-                raise ValueError(
-                    f"this policy gives actions of shape {action.shape[1:]}, "
-                    f"but the environment takes {shape}"
-                )
-            return action, carry, None
-
-        return collect.advance(self.env, actor, collector, None, fresh)
+        return self.env is other.env and self.episodes == other.episodes
 
 
 @partial(jax.jit, static_argnums=0)
-def _begin(game: _Game, player: Any, seed: Array) -> _Tally:
-    n, key = game.env.num_envs, jax.random.fold_in(jax.random.key(seed), EVALUATION_STREAM)
-    collector = collect.start(game.env, key, 0, player[1])
-    _, seen = jax.eval_shape(game.advance, player, collector)
-    keys = [name for name, value in seen.step.info.items() if value.shape == (n,)]
-    each_episode, each_env = jnp.zeros(game.episodes), dict.fromkeys(keys, jnp.zeros(n))
-    scores = (each_episode, each_episode, *[dict.fromkeys(keys, each_episode)] * 3)
-    return _Tally(collector, jnp.zeros(n, jnp.int32), (each_env, each_env), scores, jnp.int32(0))
+def _begin(plan: _Plan, policy: Any, seed: Array) -> _Tally:
+    collector = collect.start(plan.env, evaluation_key(seed), 0, policy.initial_carry)
+    blank = jnp.zeros(plan.episodes)
+    scores = dict.fromkeys(collect.STATISTICS, dict.fromkeys(collector.info_totals, blank))
+    played = jnp.zeros(plan.env.num_envs, jnp.int32)
+    totals = {"returns": blank, "lengths": blank}
+    return _Tally(collector, played, {**scores, **totals}, jnp.int32(0), jnp.bool(True))
 
 
 @partial(jax.jit, static_argnums=0)
-def _play(game: _Game, player: Any, tally: _Tally, steps: int) -> _Tally:
+def _play(plan: _Plan, policy: Any, tally: _Tally, steps: int) -> _Tally:
     """Go on for `steps` steps, or until every environment has played its share."""
-    n = game.env.num_envs
+    env, n = plan.env, plan.env.num_envs
+
+    def actor(obs: Any, carry: Any, _: None) -> Any:
+        return *policy(obs, carry), None
 
     def once(tally: _Tally) -> _Tally:
-        collector, seen = game.advance(player, tally.collector)
-        info = {key: seen.step.info[key].astype(jnp.float32) for key in tally.running[0]}
-        sums = jax.tree.map(jnp.add, tally.running[0], info)
-        maxima = jax.tree.map(jnp.maximum, tally.running[1], info)
-        sums, maxima = where_rows(seen.episode_length == 1, (info, info), (sums, maxima))
-        length = seen.episode_length.astype(jnp.float32)
-        total = sums.get("unshaped_reward", seen.episode_return)
-        row = (total, length, info, {k: x / length for k, x in sums.items()}, maxima)
-        slot = jnp.where(seen.finished, tally.played * n + jnp.arange(n), game.episodes)
+        collector, seen = collect.advance(env, actor, tally.collector, None, policy.initial_carry)
+        row: dict[str, Any] = {name: seen.statistic(name) for name in collect.STATISTICS}
+        row |= {"returns": seen.episode_return, "lengths": seen.episode_length}
+        slot = jnp.where(seen.finished, tally.played * n + jnp.arange(n), plan.episodes)
         scores = jax.tree.map(lambda to, x: to.at[slot].set(x, mode="drop"), tally.scores, row)
-        lost = tally.lost + (~seen.step.valid & (tally.played < game.share)).sum(dtype=jnp.int32)
-        return _Tally(collector, tally.played + seen.finished, (sums, maxima), scores, lost)
+        lost = tally.lost + (~seen.step.valid & (tally.played < plan.share)).sum(dtype=jnp.int32)
+        finite = tally.finite & jnp.isfinite(seen.action).all()
+        return _Tally(collector, tally.played + seen.finished, scores, lost, finite)
 
     return jax.lax.while_loop(
-        lambda carry: (carry[0] < steps) & (carry[1].played < game.share).any(),
+        lambda carry: (carry[0] < steps) & (carry[1].played < plan.share).any(),
         lambda carry: (carry[0] + 1, once(carry[1])),
         (0, tally),
     )[1]

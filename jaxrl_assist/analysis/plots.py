@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl_assist.files import PathLike, save_figure
 from jaxrl_assist.stats import half_interval
-from jaxrl_assist.storage.folder import METRICS, read_settings, seed_folder, settings_file
+from jaxrl_assist.storage.folder import DIVERGED, METRICS, read_settings, seed_folder, settings_file
 from jaxrl_assist.storage.metrics import merge, read_metrics
 
 if TYPE_CHECKING:
@@ -19,12 +19,18 @@ POINTS = 100  # on a curve, at most
 
 
 def learning_curves(run: PathLike, metric: str = "episode_return") -> tuple[np.ndarray, np.ndarray]:
-    """Steps (points,), and each seed's `metric` there (seeds, points); NaN where it has none."""
+    """Steps (points,), and each seed's `metric` there (seeds, points).
+
+    A seed that ended no episode at a point gets the line between its neighbouring values, and
+    keeps its last value after it stops. Otherwise the mean would jump with whichever seeds had a
+    value. The curves begin where every seed that has any value has had one.
+    """
     folders = [seed_folder(run, seed) for seed in read_settings(run)["seeds"]]
     tables = [read_metrics(folder) for folder in folders if (folder / METRICS).exists()]
     tables = [table for table in tables if len(table["steps"])]
     if not tables:
         raise ValueError(f"{run} has logged nothing yet")
+    tables = [table for table in tables if metric in table] or tables
     if metric not in tables[0]:
         raise ValueError(f"{run} has no metric {metric!r}: choose from {', '.join(tables[0])}")
     steps = max((table["steps"] for table in tables), key=len)
@@ -35,14 +41,29 @@ def learning_curves(run: PathLike, metric: str = "episode_return") -> tuple[np.n
         point = np.searchsorted(steps, table["steps"]).clip(max=len(steps) - 1)
         points, starts = np.unique(point, return_index=True)
         curve[points] = merge(table, starts)[metric]
-    known = np.isfinite(curves).any(axis=0)
-    return steps[known], curves[:, known]
+    known = np.isfinite(curves)
+    if not known.any():
+        return steps[:0], curves[:, :0]
+    filled = [
+        np.interp(steps, steps[k], x[k]) for x, k in zip(curves, known, strict=True) if k.any()
+    ]
+    span = slice(known.argmax(axis=1).max(), np.flatnonzero(known.any(axis=0))[-1] + 1)
+    return steps[span], np.array(filled)[:, span]
 
 
 def plot(
     runs: PathLike | Sequence[PathLike], out: PathLike | None = None, metric: str = "episode_return"
 ) -> "Figure":
-    """Each run's mean over its seeds, in its 95% confidence band. `out` is a picture to write."""
+    """Draw each run's mean over its seeds, in its 95% confidence band.
+
+    Args:
+        runs: the folder of a run, or several.
+        out: a picture to write, in the format that its ending names.
+        metric: a column of the runs' metrics.csv.
+
+    Returns:
+        The Matplotlib figure.
+    """
     from matplotlib.figure import Figure
 
     named = []
@@ -72,10 +93,12 @@ def draw_curves(
     lines, labels = [], []
     for (label, run), env in zip(runs, envs, strict=True):
         steps, curves = learning_curves(run, metric)
-        mean, half = np.nanmean(curves, axis=0), half_interval(curves)
+        mean, half = curves.mean(axis=0), half_interval(curves)
         lines += axes.plot(steps, mean, marker="o" if len(steps) < 5 else None)
         axes.fill_between(steps, mean - half, mean + half, alpha=0.2, color=lines[-1].get_color())
         seeds = f"{len(curves)} seeds, 95% band" if len(curves) > 1 else "1 seed"
+        if diverged := len(list(Path(run).glob(f"seed-*/{DIVERGED}"))):
+            seeds += f"; {diverged} diverged and held at the last value"
         where = f" on {env}" if env != title else ""
         labels.append(f"{label}{where} ({seeds if len(steps) else _nothing(metric)})")
     axes.set(xlabel="environment steps", ylabel=metric.replace("_", " "), xlim=(0, None))

@@ -15,6 +15,8 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
+from jaxrl_assist.interrupts import reliable_interrupts
+
 
 class Parser(argparse.ArgumentParser):
     """Gives one-line errors, and `--json` and `--debug` at every level of subcommand."""
@@ -45,26 +47,42 @@ def dispatch(
     logging.basicConfig(format="%(message)s")
     logging.getLogger("jaxrl_assist").setLevel(logging.INFO)
     try:
-        chosen = next((word for word in argv if not word.startswith("-")), "")
-        if chosen in commands:
-            module = importlib.import_module(f"{package}.{chosen}")
-            module.configure(parsers[chosen], argv[argv.index(chosen) + 1 :])
-        args = parser.parse_args(argv)
-        with _stdout_to_stderr():
-            result = module.run(args)
+        # A cluster's request to stop saves the work as Ctrl-C does.
+        with reliable_interrupts(terminate=True):
+            chosen = next((word for word in argv if not word.startswith("-")), "")
+            if chosen in commands:
+                module = importlib.import_module(f"{package}.{chosen}")
+                module.configure(parsers[chosen], argv[argv.index(chosen) + 1 :])
+            args = parser.parse_args(argv)
+            with _stdout_to_stderr():
+                result = module.run(args)
     except KeyboardInterrupt:
         print(f"{prog}: interrupted", file=sys.stderr)
         return 130
-    except (ValueError, OSError, ImportError, FloatingPointError, MemoryError) as error:
+    except Exception as error:
         if "--debug" in argv:
             raise
-        print(f"{prog}: error: {error}", file=sys.stderr)
+        print(f"{prog}: error: {_explained(error)}", file=sys.stderr)
         return 1
     try:
         print(json.dumps(_plain(result)) if "json" in args else _text(_plain(result)), flush=True)
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     return 0
+
+
+def _explained(error: Exception) -> str:
+    """The message of an error that we raise on purpose; one line about any other."""
+    first_line = str(error).partition("\n")[0]
+    if (
+        "RESOURCE_EXHAUSTED" in first_line
+        or "Out of memory" in first_line
+        or "bad_alloc" in first_line
+    ):
+        return f"out of memory: use fewer environments or seeds, or smaller sizes ({first_line})"
+    if isinstance(error, ValueError | OSError | ImportError | FloatingPointError | MemoryError):
+        return str(error) or type(error).__name__
+    return f"{type(error).__name__}: {first_line} (--debug shows where)"
 
 
 @contextlib.contextmanager
@@ -97,6 +115,8 @@ def _plain(value: Any) -> Any:
 def _cell(value: Any) -> str:
     if isinstance(value, list):
         return " ".join(map(_cell, value)) if len(value) <= 32 else f"({len(value)} values)"
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {_cell(item)}" for key, item in value.items()) or "-"
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
     return "-" if value is None else str(value)
@@ -105,7 +125,10 @@ def _cell(value: Any) -> str:
 def _text(result: dict[str, Any] | list[dict[str, Any]]) -> str:
     """A result as aligned columns."""
     if isinstance(result, dict):
-        lines = [[name, _cell(value)] for name, value in result.items()]
+        lines = []
+        for name, value in result.items():
+            parts = value.items() if isinstance(value, dict) else [("", value)]
+            lines += [[f"{name} {key}".strip(), _cell(part)] for key, part in parts]
     else:
         names = list(dict.fromkeys(name for row in result for name in row))
         lines = [names, *([_cell(row.get(name)) for name in names] for row in result)]

@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
 def _jax() -> str:
     import jax
 
-    from jaxrl_algorithms.tuning.parallel import cores
+    from jaxrl_algorithms.resources import cores
 
     kind = jax.devices()[0].device_kind
     return f"{jax.__version__} on {jax.local_device_count()} x {kind}, {cores()} cores"

@@ -8,6 +8,7 @@ from typing import Any
 
 from jaxrl_assist import drinking
 from jaxrl_assist.cli import flags
+from jaxrl_assist.cli.cache import use_compilation_cache
 from jaxrl_assist.drinking.controller import MAX_SAME_TIME
 from jaxrl_assist.drinking.debounce import DWELL_SECONDS
 from jaxrl_assist.drinking.playback import Playback
@@ -80,7 +81,7 @@ def _model(args: argparse.Namespace, solvers: list[str]) -> Any:
     given = _given(args, *MODEL_FLAGS)
     if args.intent:
         given["intent"] = [args.intent[i : i + REGIONS] for i in range(0, REGIONS**2, REGIONS)]
-    flags.use_compilation_cache()
+    use_compilation_cache()
     return drinking.DrinkingModel(**given)
 
 

@@ -1,36 +1,26 @@
 """`jaxrl-assist envs`."""
 
 import argparse
-import contextlib
-import importlib
 from typing import Any
 
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument("text", nargs="?", default="", help="list only the names that hold this")
+    parser.add_argument("--module", help="a module of yours that registers environments")
 
 
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
-    import gymnasium
+    from jaxrl_assist.environments.registry import families, import_users_module
 
-    from jaxrl_assist import native
-    from jaxrl_assist.environments.registry import DRINKING, JAX_FAMILIES, names_a_bridge
-    from jaxrl_bridges import assistive_gym, opensim
-
-    names = [*DRINKING, *assistive_gym.NAMES, *opensim.NAMES]
-    names += [f"native/{name}" for name in native.names()]
-    with contextlib.suppress(ModuleNotFoundError):
-        importlib.import_module("pybullet_envs_gymnasium")
-    names += [f"gymnasium/{name}" for name in gymnasium.registry if not names_a_bridge(name)]
-    for family in JAX_FAMILIES:
-        if args.text.lower().startswith(family):  # importing them takes seconds
-            adapter = importlib.import_module(f"jaxrl_assist.environments.adapters.{family}")
-            names += [f"{family}/{name}" for name in adapter.names()]
-        else:
-            names.append(f"{family}/... (`envs {family}` lists them)")
-    rows = [
-        {"name": name, "runs_in": "workers" if names_a_bridge(name) else "JAX"} for name in names
-    ]
+    if args.module:
+        import_users_module(args.module)
+    rows = []
+    for family in families():
+        library, where = family.prefix.rstrip("/"), "workers" if family.simulator else "JAX"
+        names: Any = [f"... (`envs {library}` lists them)"]
+        if args.text.lower().startswith(library) or not family.slow_to_list:
+            names = family.names()
+        rows += [{"name": family.prefix + name, "runs_in": where} for name in names]
     if not (rows := [row for row in rows if args.text.lower() in row["name"].lower()]):
         raise ValueError(f"no environment's name holds {args.text!r}")
     return rows

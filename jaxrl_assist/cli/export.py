@@ -8,7 +8,7 @@ from jaxrl_assist.cli import trained
 
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
-    trained.add_policy_flags(parser, "the first")
+    trained.add_policy_flags(parser, "the first that did not diverge")
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="a new folder (export, in the run; or NAME-export)"
     )

@@ -3,8 +3,7 @@
 import argparse
 import dataclasses
 import json
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +30,7 @@ def assignment(text: str) -> tuple[str, Any]:
     try:
         spelt = {"True": "true", "False": "false", "None": "null"}.get(value, value)
         return name, json.loads(spelt)
-    except json.JSONDecodeError:
+    except (json.JSONDecodeError, RecursionError):
         return name, value
 
 
@@ -68,6 +67,21 @@ def config_flags(args: argparse.Namespace) -> dict[str, Any]:
     return {name.removeprefix("config."): x for name, x in given if name.startswith("config.")}
 
 
+def refuse_idle_fields(given: Collection[str], config: Any, env: Any, fine_tuning: bool) -> None:
+    """Raise a ValueError if one of the `given` fields of `config` would have no effect."""
+    causes = {
+        "initial_log_std": (fine_tuning and "--init keeps the action noise that was learned")
+        or (hasattr(env.action_space, "n") and "the actions are discrete"),
+        "schedule_steps": config.schedule == "constant" and "the schedule is constant",
+        "noise_correlation": getattr(config, "noise", "") != "ou" and "the noise is not ou",
+        "target_entropy": not getattr(config, "learn_temperature", True)
+        and "the temperature is not learned",
+    }
+    for name in given:
+        if cause := causes.get(name):
+            raise ValueError(f"--{name.replace('_', '-')} would have no effect, as {cause}")
+
+
 def add_env_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("environment")
     group.add_argument("--num-envs", type=count, metavar="N", help="environments of each seed")
@@ -76,12 +90,38 @@ def add_env_flags(parser: argparse.ArgumentParser) -> None:
         "--fidelity", choices=("reference", "fast"), help="of Assistive Gym or OpenSim"
     )
     add_assignments(group, "--env-option", "any other option of `make`")
+    add_wrapper_flag(group, "a wrapper to put around the environment")
 
 
 def env_flags(args: argparse.Namespace) -> dict[str, Any]:
     """The options of `make` that were given."""
     named = {name: getattr(args, name) for name in ("num_envs", "workers", "fidelity")}
-    return {name: x for name, x in named.items() if x is not None} | dict(args.env_option)
+    named = {name: x for name, x in named.items() if x is not None}
+    options = dict(args.env_option)
+    if clash := [name for name in named if options.get(name, named[name]) != named[name]]:
+        raise ValueError(f"{clash[0]} is given twice, with different values")
+    return named | options
+
+
+def add_wrapper_flag(parser: Any, text: str) -> None:
+    parser.add_argument(
+        "--wrapper",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("NAME", "OPTION=VALUE"),
+        help=f"{text}, such as `ActionDelay steps=2` or `MODULE:CLASS`; may be repeated",
+    )
+
+
+def wrapper_flags(args: argparse.Namespace) -> list[dict[str, Any]]:
+    """The wrappers that were given, innermost first, as a run records them."""
+    from jaxrl_assist.environments.records import wrapper_record
+
+    try:
+        return [wrapper_record(name, dict(map(assignment, rest))) for name, *rest in args.wrapper]
+    except argparse.ArgumentTypeError as error:
+        raise ValueError(f"--wrapper takes a name and then its options: {error}") from None
 
 
 def add_output_flags(parser: argparse.ArgumentParser, default: str) -> None:
@@ -94,14 +134,3 @@ def output_file(args: argparse.Namespace, default: Path) -> Path:
     if args.out is None:
         return default
     return args.out if args.overwrite else refuse_existing(args.out)
-
-
-def use_compilation_cache() -> None:
-    """Let a repeated command skip compiling. JAX_COMPILATION_CACHE_DIR moves the cache."""
-    import jax
-
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "jaxrl-assist"))
-        jax.config.update("jax_compilation_cache_max_size", 1 << 30)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

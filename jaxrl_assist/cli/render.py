@@ -6,12 +6,14 @@ from typing import Any
 
 from jaxrl_assist import pretrained
 from jaxrl_assist.cli import flags, trained
+from jaxrl_assist.cli.cache import use_compilation_cache
 
 
 def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
-    trained.add_policy_flags(parser, "the first")
-    parser.add_argument("--env", help="where to play (where it was trained)")
-    parser.add_argument("--seed", type=flags.count, default=0, metavar="S", help="of the episode")
+    trained.add_policy_flags(parser, "the first that did not diverge")
+    trained.add_playing_flags(parser)
+    flags.add_assignments(parser, "--env-option", "an option of `make`")
+    flags.add_wrapper_flag(parser, "one more wrapper")
     parser.add_argument("--seconds", type=float, default=20.0, help="at most this long (20)")
     where = "episode.gif beside the policy, or ./TASK.gif for pretrained/TASK"
     flags.add_output_flags(parser, f"{where}; may also be a .webp or .png")
@@ -20,14 +22,14 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_assist.export.numpy_policy import load
     from jaxrl_assist.rendering.film import render
-    from jaxrl_assist.storage.folder import find_policies
+    from jaxrl_assist.storage.folder import find_policies, healthy
 
-    path = find_policies(args.run, args.run_seed)[0]
+    path = healthy(find_policies(args.run, args.run_seed))[0]
     if pretrained.find(args.run):  # the package's folder is no place for a film
         args.out = args.out or Path(f"{path.stem}.gif")
     policy, out = load(path), flags.output_file(args, path.with_name("episode.gif"))
-    name, options = trained.environment_for(policy.graph, args.env)
-    options.pop("info_keys", None)  # the pool's, and a film is made without one
-    if name.startswith("native/"):  # any other film is made without JAX
-        flags.use_compilation_cache()
-    return render(policy, name, out, seed=args.seed, seconds=args.seconds, **options)
+    name, options, wrappers = trained.environment_for(policy.graph, args).values()
+    options |= dict(args.env_option)
+    use_compilation_cache()
+    film = {"seed": args.seed, "seconds": args.seconds, "wrappers": wrappers}
+    return render(policy, name, out, **film, **options)

@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from jaxrl_assist.environments.registry import names_a_bridge, simulator
+    from jaxrl_assist.environments.registry import find
     from jaxrl_bridges.extras import require
     from jaxrl_bridges.remote.hosting import Limits, Menu
     from jaxrl_bridges.remote.http_protocol import read_token
@@ -47,12 +47,11 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         require(package, "http")
     from jaxrl_bridges.remote.http_server import listen, serve
 
-    if others := [name for name in args.envs if not names_a_bridge(name)]:
-        raise ValueError(
-            f"only gymnasium/, opensim/ and assistive-gym/ names can be served, not {others[0]!r}"
-        )
-    fixed, token = dict(args.env_option), read_token(args.token_file)
-    ids = [simulator(name, fixed.get("path"))[0] for name in args.envs]
+    fixed, token, ids = dict(args.env_option), read_token(args.token_file), []
+    for family, member, name in map(find, args.envs):
+        if not (family.simulator and isinstance(source := family.simulator(member, fixed)[0], str)):
+            raise ValueError(f"{name} cannot be served: it is no simulator with a Gymnasium id")
+        ids.append(source)
     menu = Menu(ids, fixed, args.allow_option)
     limits = Limits(**{name: getattr(args, name) for name in LIMITS})
     with listen(args.host, args.port, token) as listener:

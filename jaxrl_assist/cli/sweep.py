@@ -8,6 +8,7 @@ from typing import Any
 
 from jaxrl_assist.algorithms import CONFIGS, algorithm
 from jaxrl_assist.cli import flags
+from jaxrl_assist.cli.cache import use_compilation_cache
 
 TABULAR = ("q-learning", "sarsa")
 
@@ -29,7 +30,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     add("--seeds", type=flags.count, default=4, metavar="K", help="runs of each setting (4)")
     add("--seed", type=flags.count, default=0, metavar="S", help="the first seed (0)")
     add("--steps", type=flags.count, metavar="N", help="of each deep run (the preset's)")
-    add("--eval-episodes", type=flags.count, default=20, metavar="N", help="of each deep run (20)")
+    add("--eval-episodes", type=flags.count, metavar="N", help="of each deep run (20)")
     add("--memory-gb", type=float, default=1.0, metavar="G", help="for the runs under way (1)")
     add("--out", type=Path, metavar="DIR", help="a new folder (one under runs/)")
     add("--resume", action="store_true", help="do what this same sweep left unfinished in --out")
@@ -51,7 +52,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     space = dict(_dimension(text, defaults) for text in args.vary)
     if len(space) < len(args.vary):
         raise ValueError("--vary names a field twice: list all its values at once")
-    flags.use_compilation_cache()
+    use_compilation_cache()
     given = ("seeds", "seed", "samples", "steps", "eval_episodes", "memory_gb", "resume", "ray")
     return sweep(
         args.algorithm,
@@ -59,6 +60,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
         space,
         config=flags.config_flags(args),
         env_options=flags.env_flags(args),
+        wrappers=flags.wrapper_flags(args),
         out=out,
         ray_options=dict(args.ray_option),
         **{key: getattr(args, key) for key in given},

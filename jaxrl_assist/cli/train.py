@@ -5,13 +5,13 @@ import dataclasses
 import logging
 import math
 import shlex
-import signal
 import time
 from pathlib import Path
 from typing import Any
 
 from jaxrl_assist.algorithms import CONFIGS, algorithm, config_from
 from jaxrl_assist.cli import flags
+from jaxrl_assist.cli.cache import use_compilation_cache
 from jaxrl_assist.training import DEFAULT_LAG
 
 log = logging.getLogger(__name__)
@@ -50,47 +50,47 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from jaxrl_assist.environments.registry import opened
+    from jaxrl_assist.environments.records import rebuilt
+    from jaxrl_assist.environments.registry import find
     from jaxrl_assist.presets import preset
     from jaxrl_assist.storage import folder
     from jaxrl_assist.training.run import train
-    from jaxrl_bridges.opensim import needs_discount
 
     if args.resume and args.out is None:
         raise ValueError("--resume needs --out, the folder of the run")
-    task = args.env.rpartition("/")[2].rpartition(":")[2]
+    family, _, name = find(args.env)
+    task = name.rpartition("/")[2].rpartition(":")[2]
     out = args.out or Path("runs", f"{args.algorithm}-{task}-{time.strftime('%Y%m%d-%H%M%S')}")
-    config, options, steps = preset(args.algorithm, args.env)
-    plan: dict[str, Any] = {
-        "steps": steps,
-        "seed": 0,
-        "seeds": 1,
-        "init": args.init,
-    } | folder.IN_LOCK_STEP
+    config, options, steps = preset(args.algorithm, name)
+    plan: dict[str, Any] = {"steps": steps, "seed": 0, "seeds": 1}
+    plan |= dict.fromkeys(("init", "max_lag")) | {"asynchronous": False}
+    wrappers, given = flags.wrapper_flags(args), flags.config_flags(args)
     if folder.check_destination(out, args.resume):
         stored = folder.read_settings(out)
-        if (stored["algorithm"], stored["env"]) != (args.algorithm, args.env):
+        if (stored["algorithm"], stored["env"]) != (args.algorithm, name):
             raise ValueError(f"{out} holds a run of {stored['algorithm']} on {stored['env']}")
         config = config_from(args.algorithm, stored["config"])
-        options, seeds = stored["env_options"], stored["seeds"]
-        plan |= {name: stored[name] for name in ("steps", "init", *folder.IN_LOCK_STEP)}
-        plan |= {"seed": seeds[0], "seeds": len(seeds)}
+        options, wrappers = stored["env_options"], wrappers or stored["wrappers"]
+        plan |= {key: stored[key] for key in ("steps", "init", "max_lag", "asynchronous")}
+        plan |= {"seed": stored["seeds"][0], "seeds": len(stored["seeds"])}
     elif args.init:
+        source = folder.read_settings(args.init)
         fields = dataclasses.asdict(config) | folder.architecture_of(args.init, args.algorithm)
-        # The stored critic's values are sums at this discount.
-        fields["gamma"] = folder.read_settings(args.init)["config"]["gamma"]
-        config = config_from(args.algorithm, fields)
-    config = config.replace(**flags.config_flags(args))
+        # The stored critic's values are sums at this discount, and the action noise is learned.
+        kept = {"gamma", "initial_log_std"} & source["config"].keys()
+        config = config_from(args.algorithm, fields | {key: source["config"][key] for key in kept})
+        wrappers = wrappers or source["wrappers"]
+    config = config.replace(**given)
     config.check()
-    plan |= {name: x for name in plan.keys() - {"init"} if (x := getattr(args, name)) is not None}
+    plan |= {key: x for key in plan if (x := getattr(args, key)) is not None}
     options |= flags.env_flags(args)
-    if needs_discount(args.env, options):
+    if family.is_shaped(options):
         options.setdefault("gamma", config.gamma)
-    flags.use_compilation_cache()
-    # A cluster's request to stop saves the run as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    use_compilation_cache()
     try:
-        with opened(args.env, runs=plan["seeds"], **options) as env:
+        record = {"env": name, "env_options": options, "wrappers": wrappers}
+        with rebuilt(record, max(plan["seeds"], 1)) as env:
+            flags.refuse_idle_fields(given, config, env, bool(plan["init"]))
             agent = algorithm(args.algorithm)[0](env, config)
             every = args.checkpoint_seconds
             done = train(agent, out=out, resume=args.resume, checkpoint_seconds=every, **plan)
@@ -98,8 +98,6 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         if folder.settings_file(out).exists():
             log.info("saved: go on by adding --out %s --resume", shlex.quote(str(out)))
         raise
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     returns = [
         next((x for row in rows[::-1] if not math.isnan(x := row["episode_return"])), None)
         for rows in done.metrics.values()

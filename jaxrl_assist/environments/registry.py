@@ -1,151 +1,175 @@
-"""Environments by name."""
+"""Environments by name: `register` adds one, and `make` builds one."""
 
 import contextlib
 import difflib
 import importlib
-import inspect
+import importlib.util
 import os
-import weakref
+import re
+import sys
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from numbers import Integral
+from types import ModuleType
+from typing import Any, NamedTuple
 
-from jaxrl_algorithms.resources import cores
-from jaxrl_bridges import assistive_gym, opensim
-from jaxrl_bridges.extras import require
-from jaxrl_bridges.opensim.library import package_folder
+import gymnasium
+
+from jaxrl_assist.environments.families import BUILT_IN, Family, Options
 
 MAX_ENVS = 2**20
-DRINKING = {"drinking": False, "drinking-terminating": True}  # whether each terminates
-JAX_FAMILIES = ("gymnax", "brax")
-BRIDGED_FAMILIES = ("assistive-gym", "opensim", "gymnasium")
 
-# What `make` was asked for, so that a stored run can name its environment.
-_origins: weakref.WeakKeyDictionary[Any, tuple[str, dict[str, Any]]] = weakref.WeakKeyDictionary()
+_registered: dict[str, "Entry"] = {}
+
+
+class Entry(NamedTuple):
+    """What a name stands for."""
+
+    family: Family
+    member: str  # the name without its family's prefix
+    name: str  # as a run records it
+
+
+class Origin(NamedTuple):
+    """What `make` was asked for. The environment that it returns has this as `origin`."""
+
+    name: str | None
+    options: Options
+
+
+def register(name: str, factory: Callable[..., Any]) -> None:
+    """Give an environment of your own a name, for `make`, `render`, `sweep` and the commands.
+
+    Another process knows it as `MODULE:name`, which imports the module that called this. Runs
+    record that form, so the commands find their environment again.
+
+    Args:
+        name: letters, digits and `-_./`. Registering it again replaces the factory.
+        factory: maps `(num_envs, **options)` to an `Env`; or a Gymnasium class, which `make`
+            puts behind a bridge.
+    """
+    if not (isinstance(name, str) and re.fullmatch(r"\w[\w./-]*", name)):
+        raise ValueError(f"a name holds only letters, digits and -_./, got {name!r}")
+    if _built_in(name):
+        raise ValueError(f"{name} would hide a built-in environment: choose another name")
+    if not callable(factory):
+        raise ValueError(f"give a function of num_envs that builds the {type(factory).__name__}")
+    if isinstance(factory, type) and issubclass(factory, gymnasium.Env):
+        family = Family("", lambda: [name], simulator=lambda _, options: (factory, options))
+    else:
+        family = Family("", lambda: [name], lambda _, *args, **options: factory(*args, **options))
+    module = sys._getframe(1).f_globals.get("__name__", "__main__")
+    _registered[name] = Entry(family, name, name if module == "__main__" else f"{module}:{name}")
+
+
+def families() -> list[Family]:
+    """The built-in families, and one for each registered name."""
+    return [*BUILT_IN, *(entry.family for entry in _registered.values())]
+
+
+def find(name: str) -> Entry:
+    """Look `name` up, or raise a ValueError that suggests the nearest."""
+    if family := _built_in(name):
+        member = name.removeprefix(family.prefix)
+        if not family.listed_in_full or member in family.names() or name in gymnasium.registry:
+            return Entry(family, member, name)
+        raise _unknown(name, [family])
+    module, _, short = name.rpartition(":")
+    if module:
+        import_users_module(module)
+    if short not in _registered:
+        raise _unknown(name, [family for family in families() if not family.slow_to_list])
+    return _registered[short]._replace(name=name) if module else _registered[short]
 
 
 def make(name: str | Callable[..., Any], num_envs: int = 1, runs: int = 1, **options: Any) -> Any:
-    """A batch of `num_envs` environments. Use a bridge as a context manager.
+    """Build a batch of environments. Use a bridge as a context manager.
 
     Args:
         name: as `jaxrl-assist envs` lists them, or a function that builds a Gymnasium environment.
+        num_envs: how many environments step together.
         runs: how many runs share a bridge, each with `num_envs` simulators of its own. A JAX
             environment serves any number.
         options: for the environment, and on a bridge for `jaxrl_bridges.Pool`.
+
+    Returns:
+        An `Env`, whose observations and actions have the leading axis `num_envs`.
     """
     if not (callable(name) or isinstance(name, str)):
         raise ValueError(
             f"give a name, or the class or function that builds the {type(name).__name__}: "
             "each worker builds its own"
         )
-    if not 1 <= num_envs <= MAX_ENVS:
-        raise ValueError(f"num_envs must be from 1 to {MAX_ENVS}, got {num_envs}")
-    if callable(name) or names_a_bridge(name):
-        from jaxrl_bridges.callback import Bridge
+    for what, count in (("num_envs", num_envs), ("runs", runs)):
+        if not (isinstance(count, Integral) and 1 <= count <= MAX_ENVS):
+            raise ValueError(f"{what} must be a whole number from 1 to {MAX_ENVS}, got {count!r}")
+    from jaxrl_algorithms.env import check_env
+    from jaxrl_bridges.callback import Bridge
 
-        elsewhere = bool(options.get("server")) or isinstance(options.get("ray"), str)
-        path = options.get("path")
-        source, defaults = (name, {}) if callable(name) else simulator(name, path, not elsewhere)
-        if options.get("server") and str(name).startswith("assistive-gym/"):
-            options.pop("path", None)  # a server has its own checkout
-        env: Any = Bridge(source, num_envs, runs, **defaults | options)
+    if callable(name):
+        return Bridge(name, num_envs, runs, **options)
+    family, member, name = find(name)
+    if family.simulator:
+        source, pool_options = family.simulator(member, options)
+        env: Any = Bridge(source, num_envs, runs, **pool_options)
+        options = env.pool.options | options  # a server may fix options of its own
     else:
-        build = _jax_factory(name)
+        assert family.build
         try:
-            inspect.signature(build).bind(num_envs, **options)
+            env = family.build(member, num_envs, **options)
         except TypeError as error:
-            raise ValueError(f"{name} {error}") from None
-        env = build(num_envs, **options)
-    if isinstance(name, str):
-        _origins[env] = name, {"num_envs": num_envs} | options
+            if not options:
+                raise
+            raise ValueError(f"{name} cannot take the options {options}: {error}") from error
+        check_env(env)
+        if env.num_envs != num_envs:
+            raise ValueError(f"{name} built {env.num_envs} environments when asked for {num_envs}")
+    object.__setattr__(env, "origin", Origin(name, {"num_envs": num_envs} | options))
     return env
 
 
 @contextlib.contextmanager
-def opened(name: str, **options: Any) -> Iterator[Any]:
+def opened(name: str | Callable[..., Any], **options: Any) -> Iterator[Any]:
     """`make`, as a context manager whether or not the environment needs one."""
     env = make(name, **options)
-    with env if is_bridge(env) else contextlib.nullcontext():
+    with bridge_of(env) or contextlib.nullcontext():
         yield env
 
 
-def origin(env: Any) -> tuple[str | None, dict[str, Any]]:
-    """The name and options that `make` built `env` from; no name if it did not."""
-    known = (made for other, made in _origins.items() if other is env)
-    return next(known, (None, {"num_envs": env.num_envs}))
-
-
-def check_discount(env: Any, gamma: float) -> None:
-    """Refuse a learner whose discount is not the one that `env` shapes its rewards with."""
-    name, options = origin(env)
-    if opensim.needs_discount(name, options) and abs(options["gamma"] - gamma) > 1e-6:
-        raise ValueError(
-            f"the gait has gamma={options['gamma']} and the learner {gamma:.6g}: "
-            "unless they are equal, shaping changes the best policy"
-        )
-
-
-def names_a_bridge(name: str) -> bool:
-    return name.partition("/")[0] in BRIDGED_FAMILIES
-
-
-def is_bridge(env: Any) -> bool:
-    """Whether `env` has effects, so that its runs must step together."""
+def bridge_of(env: Any) -> Any:
+    """The bridge that `env` is or wraps, or None. Runs on a bridge must step together."""
+    from jaxrl_algorithms.env import layers
     from jaxrl_bridges.callback import Bridge
 
-    return isinstance(env, Bridge)
+    return next((layer for layer in layers(env) if isinstance(layer, Bridge)), None)
 
 
-def simulator(
-    name: str, path: str | os.PathLike[str] | None = None, here: bool = True
-) -> tuple[str, dict[str, Any]]:
-    """The Gymnasium id of a bridged name, and the pool options that suit it.
-
-    If it is to run `here`, it must be installed.
-    """
-    family, _, rest = name.partition("/")
-    if family == "assistive-gym":
-        if name not in assistive_gym.names.ALL_NAMES:
-            raise _unknown(name)
-        if not here:
-            return name, {"spares": True}
-        assistive_gym.find_checkout(path)
-        # Its episodes all end on the same step, so one process a core is enough for the spares.
-        return name, {"workers": cores(), "spares": True}
-    if family == "opensim":
-        if name not in opensim.NAMES:
-            raise _unknown(name)
-        if here:
-            package_folder("opensim")
-        # A reset is quick, and one step at `reference` has been seen to take 15 s.
-        return name, {"spares": False, "timeout": 600.0}
-    if "BulletEnv" in rest and ":" not in rest:
-        with contextlib.suppress(*() if here else [ModuleNotFoundError]):
-            require("pybullet_envs_gymnasium", "pybullet")
-    return rest, {}
+def import_users_module(name: str) -> ModuleType:
+    """Import a module that is installed, on PYTHONPATH, or a file in the working directory."""
+    if not all(map(str.isidentifier, name.split("."))):
+        raise ValueError(f"{name!r} is no module's name: give it as `import` takes it, with no .py")
+    here = os.getcwd()
+    if os.path.isfile(f"{name}.py") and name.isidentifier() and here not in sys.path:
+        sys.path.append(here)
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{error}: work in the folder of your file, or put that folder on PYTHONPATH"
+        ) from error
 
 
-def _jax_factory(name: str) -> Callable[..., Any]:
-    family, _, rest = name.partition("/")
-    if family in JAX_FAMILIES:
-        return partial(
-            importlib.import_module(f"jaxrl_assist.environments.adapters.{family}").make, rest
-        )
-    if family == "native":
-        from jaxrl_assist import native
-
-        return partial(native.make, rest)
-    if name in DRINKING:
-        from jaxrl_assist import drinking
-
-        return partial(drinking.make, terminating=DRINKING[name])
-    raise _unknown(name)
+def _built_in(name: str) -> Family | None:
+    for family in BUILT_IN:
+        if name.startswith(family.prefix) and (family.prefix or name in family.names()):
+            return family
+    return None
 
 
-def _unknown(name: str) -> ValueError:
-    close = difflib.get_close_matches(
-        name, [*DRINKING, *assistive_gym.NAMES, *opensim.NAMES], n=1, cutoff=0.5
+def _unknown(name: str, among: list[Family]) -> ValueError:
+    known = [family.prefix + member for family in among for member in family.names()]
+    close = difflib.get_close_matches(name, known, n=1, cutoff=0.6)
+    hint = f"did you mean {close[0]}? " if close else ""
+    return ValueError(
+        f"no environment is named {name!r}: {hint}`jaxrl-assist envs` lists ours, "
+        "and one that your module registers is MODULE:NAME"
     )
-    families = ", ".join(f"{family}/" for family in ("native", *BRIDGED_FAMILIES, *JAX_FAMILIES))
-    hint = f"did you mean {close[0]}?" if close else f"most names start with one of {families}"
-    return ValueError(f"no environment is named {name!r}: {hint} (`jaxrl-assist envs` lists them)")

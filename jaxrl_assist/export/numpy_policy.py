@@ -146,6 +146,9 @@ class NumpyPolicy:
         inputs, batch = self.inputs(np, obs, carry)
         if not all(np.isfinite(x).all() for x in inputs):
             raise ValueError("the observation holds a NaN or an infinity")
+        for x, ends in zip(inputs, self.graph.get("choices", [])[:-1], strict=False):
+            if ends and not np.all((ends[0] <= x) & (x <= ends[1])):
+                raise ValueError(f"this policy takes integers from {ends[0]} to {ends[1]}, got {x}")
         rows = [self.run(np, [x[at] for x in inputs]) for at in np.ndindex(*batch)]
         outputs = (np.reshape(x, batch + np.shape(x[0])) for x in zip(*rows, strict=True))
         return next(outputs), list(outputs) or None
@@ -190,7 +193,7 @@ def read_archive(path: str | os.PathLike[str], newest: int) -> tuple[Any, dict[s
         try:
             arrays = dict(np.load(file, allow_pickle=False))
             header = json.loads(arrays.pop("header").tobytes())
-            version = header["format"]
+            version = int(header["format"])
         except (zipfile.BadZipFile, EOFError, KeyError, OSError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is damaged, or was not written by jaxrl-assist") from error
     if version > newest:

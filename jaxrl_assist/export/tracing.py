@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from jaxrl_algorithms.env import shaped_like
+from jaxrl_algorithms.env import Discrete, shaped_like
 from jaxrl_algorithms.policy import Policy
 from jaxrl_assist.export.numpy_policy import FORMAT, OPERATIONS, NumpyPolicy
 
@@ -33,12 +33,28 @@ def to_numpy(policy: Policy) -> NumpyPolicy:
     header = {
         "format": FORMAT,
         "observation": [([p.key for p in path], x.shape, x.dtype.name) for path, x in leaves],
+        "choices": discrete_ranges(policy.behaviour),
         "initial_carry": carry,
         "inputs": inputs,
         "outputs": graph.inline(traced, weights + inputs),
         "operations": graph.operations,
     }
     return NumpyPolicy(_plain(header), graph.arrays)
+
+
+def discrete_ranges(spaces: Any) -> list[list[int] | None]:
+    """The least and greatest value of each leaf of the observation, and then of the action.
+
+    Args:
+        spaces: has an `observation_space` and an `action_space`.
+
+    Returns:
+        `[least, greatest]` for each `Discrete`, and None for each `Box`.
+    """
+    leaves = jax.tree.leaves([spaces.observation_space, spaces.action_space])
+    return [
+        [int(x.start), int(x.start + x.n - 1)] if isinstance(x, Discrete) else None for x in leaves
+    ]
 
 
 class _Graph:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxrl_assist.environments.adapters import check_name
 from jaxrl_assist.native import tables
 from jaxrl_assist.native.env import NativeEnv
 from jaxrl_assist.native.tasks import TASKS
@@ -31,7 +30,7 @@ def make(
     *,
     robot: str | os.PathLike[str] | None = None,
     randomise: float = 0.0,
-    starts: int = 4096,
+    starts: int | None = None,
     seed: int = 0,
     **physics: float,
 ) -> NativeEnv:
@@ -40,11 +39,10 @@ def make(
     Args:
         robot: a table of your own, in place of the robot that `name` ends in.
         randomise: each episode scales each physical parameter by a factor within 1 +- this.
-        starts: how many start states to draw for the bank.
+        starts: how many start states to draw: by default 4,096, or 1,024 for evaluation.
         seed: of the bank. The key given to `reset` chooses from it.
         physics: fields of `Physics`.
     """
-    check_name("native", name, names())
     if unknown := sorted(physics.keys() - set(Physics._fields)):
         options = ", ".join(("robot", "randomise", "starts", "seed", *Physics._fields))
         raise ValueError(f"{name} has no option {unknown[0]!r}: it takes {options}")
@@ -54,7 +52,7 @@ def make(
             raise ValueError(f"{option} must be from {least} to {MAX_PARAMETER}, got {value!r}")
     if not (isinstance(randomise, _NUMBER) and 0 <= randomise < 1):
         raise ValueError(f"randomise must be at least 0 and below 1, got {randomise!r}")
-    if not (isinstance(starts, _WHOLE) and 1 <= starts <= MAX_STARTS):
+    if starts is not None and not (isinstance(starts, _WHOLE) and 1 <= starts <= MAX_STARTS):
         raise ValueError(f"starts must be a whole number from 1 to {MAX_STARTS}, got {starts!r}")
     if not (isinstance(seed, _WHOLE) and 0 <= seed < 2**32):
         raise ValueError(f"seed must be a whole number from 0 to 2^32 - 1, got {seed!r}")

@@ -6,16 +6,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from PIL import Image, ImageDraw
 
 from jaxrl_algorithms.tuning import parallel
-from jaxrl_assist.native import contacts
-from jaxrl_assist.native.env import EPISODE_STEPS, NativeEnv
+from jaxrl_assist.native import contacts, world
 from jaxrl_assist.native.tables import Model, along
-from jaxrl_assist.native.world import DT, SUBSTEPS
+from jaxrl_assist.native.tasks import TaskDefinition
 
-RATE = round(1 / (DT * SUBSTEPS))  # frames a second
 WIDTH, HEIGHT, FOCAL = 640, 480, 640.0  # pixels
 MARKER_RADIUS, RING_RADIUS = 0.007, 13  # m, pixels
 MARCHES, CLOSE = 24, 5e-4  # a ray's most steps, and the distance in m that counts as a hit
@@ -101,34 +100,38 @@ class Canvas:
             live = live[~hit & (near[live] < far[live])]
 
 
-def play(
-    policy: Any, env: NativeEnv, seed: int, limit: int
-) -> tuple[list[Image.Image], float, int]:
-    """The frames, the return and the length of one evaluation episode, cut off at `limit` steps."""
-    env, model = env.for_evaluation(), env.model
+def picture(model: Model, task: TaskDefinition, state: Any) -> np.ndarray:
+    """Draw the first environment of a native task's `state`, as an array (HEIGHT, WIDTH, 3)."""
+    base, arm, body, markers, shown = jax.device_get(_locate(model, task)(state))
+    moving = len(model.limb_links)
+    canvas = _background(model, base.tobytes(), body[moving:].tobytes())
+    shapes = [*_robot(model, arm), *map(_capsule, body[:moving])]
+    return np.asarray(canvas.picture(shapes, markers, shown))
 
-    @functools.partial(parallel.jit, once=True)
-    def step(state: Any, action: Any) -> Any:
-        state, result, view = env.play(state, action[None])
+
+@functools.lru_cache(maxsize=1)
+def _locate(model: Model, task: TaskDefinition) -> Any:
+    """Compile a function that finds where everything is in the first environment of a state."""
+
+    def locate(state: Any) -> Any:
+        view = world.initial_view(model, state.world.start._replace(angles=state.world.angles))
         body = contacts.body_capsules(model, view.person, view.limb)
-        seen = (view.arm, body, *env.task.markers(view, state.progress))
-        return state, (result.obs[0], result.reward[0], jax.tree.map(lambda x: x[..., 0], seen))
+        found = (state.world.start.base, view.arm, body, *task.markers(view, state.progress))
+        return jax.tree.map(
+            lambda x: jnp.float32(x[..., 0]) if x.dtype != bool else x[..., 0], found
+        )
 
-    state, (obs,) = parallel.jit(env.reset, once=True)(jax.random.key(seed))
-    canvas, moving = Canvas(*model.scene["camera"]), len(model.limb_links)
-    frames: list[Image.Image] = []
-    carry, total = None, 0.0
-    for _ in range(min(max(limit, 1), EPISODE_STEPS)):
-        action, carry = policy(np.asarray(obs), carry)
-        state, result = step(state, action)
-        obs, reward, (arm, body, markers, shown) = jax.device_get(result)
-        if not frames:
-            base = np.asarray(state.world.start.base[..., 0])
-            canvas.fix([*_fixtures(model, base), *map(_capsule, body[moving:])])
-        shapes = [*_robot(model, arm), *map(_capsule, body[:moving])]
-        frames.append(canvas.picture(shapes, markers, shown))
-        total += float(reward)
-    return frames, total, len(frames)
+    return parallel.jit(locate, once=True)
+
+
+@functools.lru_cache(maxsize=1)
+def _background(model: Model, base: bytes, still_capsules: bytes) -> Canvas:
+    """Paint what stays still in an episode. The arrays come as bytes so that they can be cached."""
+    canvas = Canvas(*model.scene["camera"])
+    capsules = np.frombuffer(still_capsules, np.float32).reshape(-1, 7)
+    frame = np.frombuffer(base, np.float32).reshape(3, 4)
+    canvas.fix([*_fixtures(model, frame), *map(_capsule, capsules)])
+    return canvas
 
 
 def _fixtures(model: Model, base: np.ndarray) -> Iterator[Shape]:

@@ -1,6 +1,7 @@
 """A task, a robot and a bank of start states as an `Env`."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -9,10 +10,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms.env import Box, Step
+from jaxrl_algorithms.env import Box, Step, find_state, in_evaluation
 from jaxrl_algorithms.tuning.keys import fast_key
+from jaxrl_assist.native import draw, starts, world
 from jaxrl_assist.native import geometry as g
-from jaxrl_assist.native import starts, world
 from jaxrl_assist.native.kernels import materialise, on_one_thread
 from jaxrl_assist.native.tables import Model
 from jaxrl_assist.native.tasks import TaskDefinition
@@ -20,7 +21,7 @@ from jaxrl_assist.native.world import Physics, StartState, World, WorldView
 
 EPISODE_STEPS = 200
 ACTION_COST = 0.01
-EVALUATION_STARTS = 1024
+TRAINING_STARTS, EVALUATION_STARTS = 4096, 1024
 
 
 class NativeState(NamedTuple):
@@ -40,9 +41,11 @@ class NativeEnv:
     num_envs: int
     physics: Physics
     randomise: float
-    starts: int
+    starts: int | None
     seed: int
-    evaluation: bool = False
+
+    time_limit = EPISODE_STEPS
+    frame_rate = 1 / (world.DT * world.SUBSTEPS)
 
     @property
     def observation_space(self) -> Box:
@@ -54,13 +57,9 @@ class NativeEnv:
 
     @property
     def bank(self) -> StartState:
-        """The start states, which are worked out when first needed."""
-        return starts.bank(self.model, self.task, self.starts, self.seed, self.evaluation)
-
-    def for_evaluation(self) -> "NativeEnv":
-        """The same task with no randomisation, from starts that training never sees."""
-        size = min(self.starts, max(EVALUATION_STARTS, self.num_envs))
-        return dataclasses.replace(self, randomise=0.0, starts=size, evaluation=True)
+        """The start states, which are drawn when first needed. Evaluation has its own."""
+        usual = max(EVALUATION_STARTS, self.num_envs) if in_evaluation() else TRAINING_STARTS
+        return starts.bank(self.model, self.task, self.starts or usual, self.seed, in_evaluation())
 
     def reset(
         self, key: Array, run: ArrayLike = 0, physics: Physics | None = None
@@ -69,7 +68,7 @@ class NativeEnv:
         bank = self.bank
         key, pick_key, begin_key = jax.random.split(fast_key(key), 3)
         # Evaluation repeats no start if it can help it, so that its episodes are independent.
-        repeats = not self.evaluation or self.num_envs > len(bank.female)
+        repeats = not in_evaluation() or self.num_envs > len(bank.female)
         index = jax.random.choice(pick_key, len(bank.female), (self.num_envs,), repeats)
         start = jax.tree.map(lambda x: jnp.asarray(x)[..., index], bank)
         state, obs = self.begin(begin_key, start, physics or self.physics)
@@ -112,6 +111,7 @@ class NativeEnv:
         ended = jnp.asarray(yes) & (state.time >= EPISODE_STEPS)
         return state, Step(obs, obs, reward, jnp.asarray(~yes), ended, jnp.asarray(yes), info), view
 
+    @functools.partial(jax.jit, static_argnums=0, inline=True)  # so that it is traced once
     def step(self, state: NativeState, action: Array) -> tuple[NativeState, Step]:
         state, step, _ = self.play(state, action)
         state, obs = jax.lax.cond(
@@ -120,3 +120,7 @@ class NativeEnv:
             lambda: (state, step.obs),
         )
         return state, step._replace(obs=obs)
+
+    def render(self, state: Any) -> np.ndarray:
+        """A picture (height, width, 3) of the first environment."""
+        return draw.picture(self.model, self.task, find_state(state, NativeState))

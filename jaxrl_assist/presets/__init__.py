@@ -20,7 +20,15 @@ class Preset(NamedTuple):
 
 
 def preset(algorithm_name: str, env_name: str) -> Preset:
-    """The settings that `jaxrl-assist train` starts from."""
+    """Look up the settings that `jaxrl-assist train` starts from.
+
+    Args:
+        algorithm_name: such as "ppo".
+        env_name: as `make` takes it. A name with no preset of its own gets the general one.
+
+    Returns:
+        The config, the options of `make`, and the steps of a run.
+    """
     algorithm(algorithm_name)  # refuses a bad name
     fields, env_options = _matching(algorithm_name, env_name)
     steps = fields.pop("steps")

@@ -10,18 +10,23 @@ from jaxrl_algorithms.policy import Policy
 from jaxrl_assist.export.numpy_policy import FORMAT, NumpyPolicy, load
 from jaxrl_assist.export.tracing import to_numpy
 from jaxrl_assist.files import PathLike
-from jaxrl_assist.storage.folder import find_policies
+from jaxrl_assist.storage.folder import find_policies, healthy
 from jaxrl_assist.storage.policies import StoredPolicy
 
 MAX_MEMBERS = 100
 
 
 def ensemble(members: Iterable[Policy | StoredPolicy | PathLike]) -> StoredPolicy:
-    """A policy that takes the mean of its members' actions, or their vote if they are discrete.
+    """Join policies into one that takes their mean action, or their vote if it is discrete.
 
-    A member is a policy of any algorithm, a policy's file, or a run, which stands for all its
-    seeds. Each keeps its own normaliser and memory. A tied vote goes to the earliest member.
-    The ensemble's own environment is that of its first.
+    Each member keeps its own normaliser and memory. A tied vote goes to the earliest member.
+
+    Args:
+        members: policies of any algorithm, policies' files, or runs. A run stands for all its
+            seeds that did not diverge.
+
+    Returns:
+        A policy, whose own environment is that of the first member.
     """
     if isinstance(members, str | os.PathLike):
         members = [members]
@@ -31,13 +36,18 @@ def ensemble(members: Iterable[Policy | StoredPolicy | PathLike]) -> StoredPolic
     first, action = policies[0].graph, _example_action(policies[0])
     for policy in policies[1:]:
         other = _example_action(policy)
-        if policy.graph["observation"] != first["observation"] or (
-            (other.shape, other.dtype.kind) != (action.shape, action.dtype.kind)
+        if (
+            policy.graph["observation"] != first["observation"]
+            or (other.shape, other.dtype.kind) != (action.shape, action.dtype.kind)
+            or len({str(x.graph["choices"]) for x in (policies[0], policy) if "choices" in x.graph})
+            > 1
         ):
             raise ValueError("an ensemble's members must share their observations and actions")
 
     inputs = [f"obs{i}" for i in range(len(first["observation"]))]
-    graph: dict[str, Any] = {key: first[key] for key in ("env", "env_options") if key in first}
+    graph: dict[str, Any] = {
+        key: first[key] for key in ("env", "env_options", "wrappers", "choices") if key in first
+    }
     graph |= {"format": FORMAT, "observation": first["observation"], "initial_carry": []}
     graph |= {"inputs": list(inputs), "operations": [], "outputs": ["action"]}
     arrays = {"count": np.array(len(policies), action.dtype)}
@@ -52,7 +62,7 @@ def _policies(member: Policy | StoredPolicy | PathLike) -> list[NumpyPolicy]:
         return [to_numpy(member)]
     if isinstance(member, StoredPolicy):
         return [member.numpy]
-    return [load(path) for path in find_policies(member)]
+    return [load(path) for path in healthy(find_policies(member))]
 
 
 def _example_action(policy: NumpyPolicy) -> np.ndarray:

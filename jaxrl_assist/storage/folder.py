@@ -2,7 +2,9 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+import logging
+import shutil
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +12,30 @@ from filelock import FileLock, Timeout
 
 from jaxrl_assist import pretrained
 from jaxrl_assist.algorithms import CONFIGS, algorithm
-from jaxrl_assist.files import PathLike, atomic, json_text, refuse_existing
+from jaxrl_assist.environments.families import PLACEMENT
+from jaxrl_assist.files import PARTIAL, PathLike, atomic, json_text, refuse_existing
 
-FORMAT = 1
+log = logging.getLogger(__name__)
+
+FORMAT = 2
 POLICY = "policy.npz"
 CHECKPOINT = "checkpoint.npz"
 METRICS = "metrics.csv"
 DIVERGED = "diverged"  # an empty file, in the folder of a seed that reached NaN
 LOCK = ".lock"
 
-# What a resumed run must share with the stored one.
-IDENTITY = ("algorithm", "env", "env_options", "seeds", "config")
-# How a run collects, unless its settings say otherwise.
-IN_LOCK_STEP = {"asynchronous": False, "max_lag": None}
-# Options of an environment that change where and how it runs, and not what it is.
-PLACEMENT = frozenset(
-    {"workers", "spares", "timeout", "max_failures", "path"} | {"ray", "ray_options", "server"}
-)
+# The entries of the settings, with their types.
+REQUIRED: dict[str, Any] = {
+    "algorithm": str,
+    "env": str | None,
+    "env_options": dict,
+    "seeds": list | str,  # a sweep has a range, as text
+    "config": dict,
+    "steps": int | None,
+    "init": str | None,
+}
+# Entries that hold these values unless the settings say otherwise.
+DEFAULTS: dict[str, Any] = {"wrappers": [], "asynchronous": False, "max_lag": None}
 # The config fields that give stored weights their meaning.
 ARCHITECTURE = frozenset(
     {"hidden", "activation", "layer_norm", "normalise_observations", "normalise_rewards"}
@@ -44,15 +53,20 @@ def settings_file(run: PathLike, kind: str = "run") -> Path:
 
 
 def read_settings(run: PathLike, kind: str = "run") -> dict[str, Any]:
+    """Read the settings of `run`. They have every key of `REQUIRED` and `DEFAULTS`."""
     path = settings_file(run, kind)
     if not path.is_file():
         raise FileNotFoundError(f"{run} is not a {kind}: it has no {path.name}")
     try:
-        settings = json.loads(path.read_bytes())
+        settings = DEFAULTS | json.loads(path.read_bytes())
         if settings["format"] <= FORMAT:
-            known = {key: settings[key] for key in (*IDENTITY, "steps", "init")}
-            return known | {key: settings.get(key, x) for key, x in IN_LOCK_STEP.items()}
-    except (KeyError, TypeError, ValueError) as error:
+            for key, wanted in (REQUIRED | {"wrappers": list}).items():
+                if not isinstance(settings[key], wanted):
+                    raise TypeError(f"its {key} cannot be {settings[key]!r}")
+            if kind == "run" and {type(seed) for seed in settings["seeds"]} != {int}:
+                raise TypeError(f"its seeds cannot be {settings['seeds']!r}")
+            return settings
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: {error!r}") from error
     raise ValueError(f"{path} has format {settings['format']}, which needs a newer jaxrl-assist")
 
@@ -73,6 +87,23 @@ def find_policies(path: PathLike, seed: int | None = None) -> list[Path]:
     return files
 
 
+def has_diverged(file: Path) -> bool:
+    """Whether `file` belongs to a seed that reached NaN."""
+    return file.with_name(DIVERGED).exists()
+
+
+def healthy(files: list[Path]) -> list[Path]:
+    """Those of `files` whose seeds did not reach NaN; or, with a warning, all if there are none."""
+    good = [file for file in files if not has_diverged(file)]
+    if not good:
+        log.warning("%s diverged: this is its last state before the NaN", files[0].parent)
+    elif len(good) < len(files):
+        log.warning(
+            "leaving out %d of %d seeds, which diverged", len(files) - len(good), len(files)
+        )
+    return good or files
+
+
 def architecture_of(run: PathLike, name: str) -> dict[str, Any]:
     """The config fields that an agent needs in order to start from the weights of `run`."""
     settings = read_settings(run)
@@ -83,32 +114,70 @@ def architecture_of(run: PathLike, name: str) -> dict[str, Any]:
 
 def check_destination(run: PathLike, resume: bool, kind: str = "run") -> bool:
     """Raise unless training may write to `run`. Return whether a run is there to resume."""
-    if not settings_file(run, kind).exists():
-        refuse_existing(run)
+    settings = settings_file(run, kind)
+    if resume and settings.exists():
+        return True
+    # A process that is killed as it starts leaves its lock and settings, and nothing of value.
+    others = (x for x in Path(run).rglob("*") if x != settings and x.name != LOCK and x.is_file())
+    if Path(run, LOCK).exists() and all(x.match(PARTIAL) for x in others):
         return False
-    if not resume:
+    if settings.exists():
         raise FileExistsError(f"{run} holds a {kind} already: resume it, or choose another folder")
-    return True
+    refuse_existing(run)
+    return False
 
 
 @contextlib.contextmanager
 def claim(
-    run: PathLike, settings: dict[str, Any], resume: bool, kind: str = "run"
+    run: PathLike,
+    settings: dict[str, Any],
+    resume: bool,
+    has_results: Callable[[], bool],
+    kind: str = "run",
 ) -> Iterator[None]:
-    """Hold a new run's folder, or that of a stored run with the same settings, for one writer."""
-    settings = json.loads(json_text(settings))
+    """Hold a new run's folder, or that of a stored run with the same settings, for one writer.
+
+    Args:
+        has_results: asked if the block fails. A new run with no results is deleted, so that the
+            corrected command can use its folder.
+    """
+    run, settings = Path(run), DEFAULTS | json.loads(json_text(settings))
     check_destination(run, resume, kind)
-    Path(run).mkdir(parents=True, exist_ok=True)
+    made = not run.exists()
+    run.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(run / LOCK, blocking=False)
     try:
-        with FileLock(Path(run, LOCK), blocking=False):
-            if settings_file(run, kind).exists():
-                check_destination(run, resume, kind)  # another process may have got here first
-                _check_same(run, read_settings(run, kind), IN_LOCK_STEP | settings)
-            with atomic(settings_file(run, kind)) as file:
-                file.write(json.dumps({"format": FORMAT} | settings, indent=2).encode() + b"\n")
-            yield
+        lock.acquire()
     except Timeout:
         raise BlockingIOError(f"another process is training in {run}") from None
+    is_new = False
+    try:
+        is_new = not check_destination(run, resume, kind)  # another process may have come first
+        if not is_new:
+            stored = read_settings(run, kind)
+            _check_same(run, stored, settings)
+            settings["init"] = stored["init"]
+        for partial in run.rglob(PARTIAL):
+            partial.unlink()
+        with atomic(settings_file(run, kind)) as file:
+            file.write(json.dumps({"format": FORMAT} | settings, indent=2).encode() + b"\n")
+        yield
+    except BaseException:
+        if is_new and not has_results():
+            _delete(run, kind, made)
+        raise
+    finally:
+        lock.release()
+
+
+def _delete(run: Path, kind: str, with_folder: bool) -> None:
+    for seed in run.glob("seed-*"):
+        shutil.rmtree(seed, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        settings_file(run, kind).unlink(missing_ok=True)
+        (run / LOCK).unlink()
+        if with_folder:
+            run.rmdir()
 
 
 def _config(settings: dict[str, Any]) -> dict[str, Any]:
@@ -121,13 +190,19 @@ def _config(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _check_same(run: PathLike, stored: dict[str, Any], given: dict[str, Any]) -> None:
     def flat(settings: dict[str, Any]) -> dict[str, Any]:
-        fields = {key: settings[key] for key in ("algorithm", "env", "seeds", "asynchronous")}
+        names = ("algorithm", "env", "wrappers", "seeds", "asynchronous")
         options = {k: v for k, v in settings["env_options"].items() if k not in PLACEMENT}
-        return fields | options | _config(settings)
+        fields = {key: settings[key] for key in names} | _config(settings)
+        return fields | {f"option {key}": x for key, x in options.items()}
 
     old, new = flat(stored), flat(given)
+    if stored["format"] == 1 and (stored["env"] is None or stored["env_options"].get("server")):
+        # That format recorded neither wrappers and what they wrap, nor a server's own options.
+        old = new | {key: x for key, x in old.items() if x is not None and key != "wrappers"}
     for key in old | new:
         if old.get(key) != new.get(key):
             raise ValueError(
                 f"cannot resume {run}: its {key} is {old.get(key)}, not {new.get(key)}"
             )
+    if given["init"] and not stored["init"]:
+        raise ValueError(f"cannot resume {run} from {given['init']}: it began from scratch")

@@ -1,6 +1,5 @@
 """A seed's metrics: iterations merged into rows, and rows written as CSV and for TensorBoard."""
 
-import csv
 import math
 import os
 import time
@@ -8,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxrl_assist.files import csv_text
+from jaxrl_assist.files import atomic, csv_text, read_at_most
 from jaxrl_assist.storage.folder import METRICS
+from jaxrl_bridges.text_table import MAX_BYTES, read_numbers
 
 Row = dict[str, float]
 
@@ -38,58 +38,67 @@ def merge(columns: dict[str, np.ndarray], starts: np.ndarray) -> dict[str, np.nd
 def read_metrics(folder: Path) -> dict[str, np.ndarray]:
     """The columns of a seed's CSV file. An empty cell is NaN."""
     path = folder / METRICS
-    # A last line with no end is still being written, or was cut off by a crash.
-    names, *rows = list(csv.reader(path.read_text().split("\n")[:-1])) or [["steps"]]
+    if len(read_at_most(path, MAX_BYTES).strip().splitlines()) < 2:
+        return {"steps": np.zeros(0)}
     try:
-        table = np.array([[float(cell or "nan") for cell in row] for row in rows if row])
-        return dict(zip(names, table.reshape(len(table), len(names)).T, strict=True))
+        table = read_numbers(path, "steps")
     except ValueError as error:
-        raise ValueError(f"{path} is damaged: each row must hold {len(names)} numbers") from error
+        raise ValueError(f"{path} is damaged: {error}") from error
+    # A crash can cut the last row short, and a spreadsheet may have sorted the rows.
+    whole = np.flatnonzero(np.isfinite(table["steps"] + table.get("episodes", 0)))
+    order = whole[np.argsort(table["steps"][whole], kind="stable")]
+    return {name: table[name][order] for name in dict.fromkeys(["steps", *table])}
 
 
 class MetricsFiles:
-    """Appends to a seed's files. `size` is what its checkpoint knows of; the rest is dropped."""
+    """Appends to a seed's files. Rows past `steps`, where its checkpoint stands, are dropped."""
 
-    def __init__(self, folder: Path, steps: int = 0, size: int = 0) -> None:
-        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-
-        folder.mkdir(exist_ok=True)
-        self._table = folder / METRICS
-        self._table.touch()
-        os.truncate(self._table, min(size, self.size))
-        self._events = folder / f"events.out.tfevents.{time.time_ns()}"
-        # START makes TensorBoard forget what an earlier attempt logged from that step on.
-        restart = Event(step=steps + 1, session_log=SessionLog(status=SessionLog.START))
-        self._record([Event(file_version="brain.Event:2"), restart])
-
-    @property
-    def size(self) -> int:
-        return self._table.stat().st_size
+    def __init__(self, folder: Path, steps: int = 0) -> None:
+        self._folder, self._names = folder, list[str]()
+        self._unpublished: list[tuple[float, Row]] = []  # each with the time when it was logged
+        if (path := folder / METRICS).exists():
+            os.truncate(path, len(path.read_bytes().rstrip(b"-+e")))  # a number that a crash cut
+            self._rewrite(steps, [])
 
     def append(self, rows: list[Row]) -> None:
-        from tensorboard.compat.proto.event_pb2 import Event
+        """Add rows to the CSV file, and keep them for `publish`."""
+        if new := [name for name in rows[0] if name not in self._names]:
+            self._rewrite(math.inf, new)
+        with (self._folder / METRICS).open("a", encoding="utf-8", newline="") as file:
+            file.write(csv_text([_cell(row.get(name)) for name in self._names] for row in rows))
+        self._unpublished += [(time.time(), row) for row in rows]
 
-        known = [{k: x for k, x in row.items() if not math.isnan(x)} for row in rows]
-        lines = [[_cell(row.get(name)) for name in rows[0]] for row in known]
-        with self._table.open("a") as file:
-            file.write(csv_text(lines if self.size else [list(rows[0]), *lines]))
-        events = []
-        for row in known:
-            events.append(Event(step=int(row.pop("steps"))))
-            for name, value in row.items():
-                events[-1].summary.value.add(tag=name, simple_value=value)
-        self._record(events)
+    def publish(self) -> None:
+        """Write the new rows for TensorBoard. Each call opens a file, so none stays open."""
+        if not self._unpublished:
+            return
+        from tensorboardX import SummaryWriter
+        from tensorboardX.proto.summary_pb2 import Summary
 
-    def _record(self, events: list) -> None:
-        from tensorboard.summary.writer.record_writer import RecordWriter
+        rows, self._unpublished = self._unpublished, []
+        # Purging makes TensorBoard forget what an earlier attempt logged from that step on.
+        options = {"purge_step": rows[0][1]["steps"], "filename_suffix": f".{time.time_ns()}"}
+        with SummaryWriter(
+            str(self._folder.resolve()), max_queue=len(rows) + 2, **options
+        ) as writer:
+            for logged, row in rows:
+                known = {k: x for k, x in row.items() if k != "steps" and not math.isnan(x)}
+                summary = Summary(value=[{"tag": k, "simple_value": x} for k, x in known.items()])
+                writer.file_writer.add_summary(summary, row["steps"], logged)
 
-        with self._events.open("ab") as file:
-            writer = RecordWriter(file)
-            for event in events:
-                event.wall_time = time.time()
-                writer.write(event.SerializeToString())
+    def _rewrite(self, steps: float, new_names: list[str]) -> None:
+        """Write the table afresh in our own dialect, up to `steps` and with more columns."""
+        table = read_metrics(self._folder) if (self._folder / METRICS).exists() else {}
+        self._names = list(dict.fromkeys([*table, *new_names]))
+        rows = [row for row in zip(*table.values(), strict=True) if row[0] <= steps]
+        blanks = [None] * (len(self._names) - len(table))
+        with atomic(self._folder / METRICS) as file:
+            lines = ([*(_cell(float(x)) for x in row), *blanks] for row in rows)
+            file.write(csv_text([self._names, *lines]).encode())
 
 
 def _cell(value: float | None) -> float | None:
-    """Floats keep the digits that float32 has."""
-    return float(f"{value:.7g}") if isinstance(value, float) else value
+    """NaN is an empty cell. Fractions keep the digits that float32 has."""
+    if value is None or math.isnan(value):
+        return None
+    return int(value) if float(value).is_integer() and abs(value) < 2**63 else float(f"{value:.7g}")

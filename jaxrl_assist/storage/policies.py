@@ -12,7 +12,7 @@ from jaxrl_algorithms.policy import Policy
 from jaxrl_assist.export.numpy_policy import NumpyPolicy, load
 from jaxrl_assist.export.tracing import to_numpy
 from jaxrl_assist.files import PathLike, atomic, refuse_existing, write_archive
-from jaxrl_assist.storage.folder import POLICY, find_policies
+from jaxrl_assist.storage.folder import POLICY, find_policies, healthy
 
 # The entries of a policy's header that say what it computes.
 COMPUTATION = ("format", "observation", "initial_carry", "inputs", "operations", "outputs")
@@ -55,12 +55,30 @@ def save_policy(path: PathLike, policy: Policy | StoredPolicy, **about: Any) -> 
 
 
 def load_policy(path: PathLike, seed: int | None = None) -> StoredPolicy:
-    """The policy of a run (of its first seed, unless `seed` names another) or of an export."""
-    return StoredPolicy(load(find_policies(path, seed)[0]))
+    """Read a stored policy.
+
+    Args:
+        path: a run, one seed's folder, an export, a policy's file, or `pretrained/NAME`.
+        seed: which of a run's seeds; by default the first that did not diverge.
+
+    Returns:
+        A function from `(obs, carry)` to `(action, carry)`, for one observation or a batch.
+    """
+    return StoredPolicy(load(healthy(find_policies(path, seed))[0]))
 
 
 def export_policy(policy: Policy | StoredPolicy, out: PathLike) -> Path:
-    """Write a new folder with `policy.npz` and `numpy_policy.py`, which runs it without JAX."""
+    """Write `policy.npz` and `numpy_policy.py`, which runs it without JAX.
+
+    Args:
+        policy: from `run.policy()`, `load_policy` or `ensemble`.
+        out: a new folder.
+
+    Returns:
+        That folder.
+    """
+    if not isinstance(policy, Policy | StoredPolicy):
+        raise ValueError(f"cannot export {policy!r:.80}: use `run.policy()` or `load_policy(path)`")
     out = refuse_existing(out)
     save_policy(out / POLICY, policy)
     with atomic(out / "numpy_policy.py") as file:

@@ -1,34 +1,34 @@
 """Sweeps of the deep algorithms. Each run is trained as `train` would, then evaluated."""
 
 import contextlib
+import logging
 import math
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxrl_algorithms.agent import Agent
+from jaxrl_algorithms.env import Env
+from jaxrl_algorithms.resources import cores
 from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist import blocks
-from jaxrl_assist.analysis.evaluation import MAX_EPISODES, evaluate
-from jaxrl_assist.environments.registry import check_discount, is_bridge, names_a_bridge, opened
-from jaxrl_assist.sweeps.ledger import Record
+from jaxrl_assist.analysis.evaluation import MAX_EPISODES, EndlessEpisodeError, evaluate
+from jaxrl_assist.environments.records import WrapperRecord, check_shaping, task_wrappers, wrap
+from jaxrl_assist.environments.registry import bridge_of, find, opened
+from jaxrl_assist.sweeps.progress import RecordScores
 from jaxrl_assist.sweeps.space import Columns, by_shape
-from jaxrl_assist.training.program import (
-    Program,
-    check_memory,
-    next_chunk,
-    pick,
-    program,
-    state_bytes,
-)
+from jaxrl_assist.training.loop import LockStepLoop
+from jaxrl_assist.training.program import program, state_bytes
+from jaxrl_assist.training.seed import Seed
+
+log = logging.getLogger(__name__)
 
 STATE_COPIES = 3  # a run's state, its successor, and room for the work between them
-DIVERGED = {"mean_return": math.nan}
 EVALUATION_SEED = 0  # the same episodes for every run, so that their differences are paired
 
 
@@ -46,94 +46,106 @@ class Budget:
             raise ValueError(f"eval_episodes must be from 1 to {MAX_EPISODES:,}")
 
 
+class _SweptSeed(Seed):
+    """A run that ends at its next chunk once the sweep has stopped."""
+
+    def __init__(self, stop: threading.Event, *args: Any) -> None:
+        super().__init__(*args)
+        self._stop = stop
+
+    def report(self) -> None:
+        if self._stop.is_set():
+            raise InterruptedError("the sweep was stopped")
+
+
 @contextlib.contextmanager
-def environment(env: Any, options: Mapping[str, Any], runs: int) -> Iterator[Any]:
-    """`env` itself, or else the environment of that name. A bridge gets runs to fill the cores."""
-    if not isinstance(env, str):
-        yield env
-        return
-    if names_a_bridge(env):
-        together = math.ceil(parallel.cores() / max(options["num_envs"], 1))
-        options = {"runs": min(runs, together), **options}
-    with opened(env, **options) as made:
-        yield made
+def environments(
+    env: Any, options: Mapping[str, Any], wrappers: Sequence[WrapperRecord], runs: int
+) -> Iterator[tuple[Env, Env]]:
+    """Open the environment that runs train in, and the one that they are scored in.
+
+    `env` is an `Env`, or a name. A bridge that is given by name gets runs to fill the cores.
+    """
+    with contextlib.ExitStack() as stack:
+        if isinstance(env, str):
+            if find(env).family.simulator:
+                together = math.ceil(cores() / max(options["num_envs"], 1))
+                options = {"runs": min(runs, together), **options}
+            env = stack.enter_context(opened(env, **options))
+        yield wrap(env, wrappers), wrap(env, task_wrappers({"wrappers": wrappers}))
 
 
 def run_all(
     factory: Callable[..., Agent],
-    env: Any,
+    envs: tuple[Env, Env],
     config: Any,
     runs: Columns,
     budget: Budget,
     memory: int,
-    record: Record,
+    record: RecordScores,
 ) -> None:
-    """Score `runs`, and `record` each block as it ends."""
+    """Train `runs` in the first of `envs`, score them in the second, and `record` each block."""
+    env, scored = envs
     # All are built first, so that a bad combination is refused before any training.
     groups = [(factory(env, shaped), ids, floats) for shaped, ids, floats in by_shape(config, runs)]
-    for gamma in np.unique(runs.get("gamma", config.gamma)):
-        check_discount(env, gamma)
-    for agent, indices, configs in groups:
-        _run_group(agent, indices, (runs["seed"][indices], configs), budget, memory, record)
+    for agent, _, floats in groups:
+        for gamma in np.unique(floats.gamma):
+            check_shaping(env, gamma, getattr(agent.config, "episodic", False))
+    for agent, indices, floats in groups:
+        _run_group(agent, scored, indices, (runs["seed"][indices], floats), budget, memory, record)
 
 
 def _run_group(
     agent: Agent,
+    scored: Env,
     indices: np.ndarray,
     rows: tuple[np.ndarray, Any],
     budget: Budget,
     memory: int,
-    record: Record,
+    record: RecordScores,
 ) -> None:
-    bridge: Any = agent.env if is_bridge(agent.env) else None
+    bridge, stop = bridge_of(agent.env), threading.Event()
     count, like = len(indices), jax.eval_shape(agent.init, jax.random.key(0))
-    check_memory(like, 1)
     fit = max(1, memory // (STATE_COPIES * state_bytes(like)))
     size = min(count, fit, bridge.runs) if bridge else parallel.block_size(blocks.plan(count, fit))
-    threads = not bridge and fit >= size * parallel.cores()
-    compiled, stop = program(agent, size), threading.Event()
+    threads = not bridge and fit >= size * cores()
     iterations = math.ceil(budget.steps / agent.steps_per_iteration)
-    steps = iterations * agent.steps_per_iteration
+    program(agent, size, False)  # compiled once, before the threads all ask for it
 
-    def score(state: Any) -> dict[str, float]:
-        played = evaluate(agent.policy(state), agent.env, budget.eval_episodes, EVALUATION_SEED)
-        return played.summary()
+    def score(seed: Seed, state: Any) -> dict[str, float]:
+        result = {"diverged": seed.diverged, "endless": False}
+        try:
+            if not seed.diverged:
+                policy, episodes = agent.policy(state), budget.eval_episodes
+                played = evaluate(policy, scored, episodes, EVALUATION_SEED, progress=False)
+                return played.summary() | result
+        except FloatingPointError:
+            result["diverged"] = True
+        except EndlessEpisodeError as error:
+            log.warning("seed %d has no score: %s", seed.seed, error)
+            result["endless"] = True
+        return {"mean_return": math.nan, **result}
 
-    def run_block(block: tuple[np.ndarray, Any]) -> Columns:
-        seeds, configs = block
-        length = np.where(configs.schedule_steps > 0, configs.schedule_steps, np.float32(steps))
-        ids = np.arange(size, dtype=np.int32)
-        states = compiled.init(seeds, ids, configs.replace(schedule_steps=length))
-        states, finite = _train(compiled, states, iterations, stop)
-        scores = [score(pick(states, i)) if ok else DIVERGED for i, ok in enumerate(finite)]
-        return {"scores": np.array(scores), "diverged": ~finite}
+    def run_block(block: tuple[np.ndarray, Any]) -> np.ndarray:
+        numbers, floats = block
+        seeds: list[Seed] = [
+            _SweptSeed(stop, agent, number, iterations, jax.tree.map(itemgetter(i), floats))
+            for i, number in enumerate(numbers.tolist())
+        ]
+        loop = LockStepLoop(agent, seeds, bridge, alone=False)
+        loop.start([])
+        loop.run(math.inf, progress=False)
+        return np.array([score(seed, loop.final.get(seed)) for seed in seeds])
 
-    def done(block: slice, result: Columns) -> None:
-        scores, names = result["scores"], max(result["scores"], key=len)
+    def done(block: slice, scores: np.ndarray) -> None:
+        names = max(scores, key=len)
         columns = {name: np.array([row.get(name, math.nan) for row in scores]) for name in names}
-        rest = {"diverged": result["diverged"], "steps": np.full(len(scores), steps)}
-        record(indices[block], columns | rest)
+        steps = np.full(len(scores), iterations * agent.steps_per_iteration)
+        record(indices[block], columns | {"steps": steps})
 
     try:
         with bridge.own_errors() if bridge else contextlib.nullcontext():
             blocks.in_blocks(run_block, rows, size, threads=threads, done=done)
     except BaseException:
         stop.set()
-        if bridge:
-            bridge.interrupt()
         raise
-
-
-def _train(
-    compiled: Program, states: Any, iterations: int, stop: threading.Event
-) -> tuple[Any, np.ndarray]:
-    """The final states, and which stayed finite. Chunks are short so that `stop` is prompt."""
-    finite, chunk = np.array(True), 1
-    while iterations and finite.any():
-        if stop.is_set():
-            raise InterruptedError("the sweep was stopped")
-        chunk, began = min(chunk, iterations), time.perf_counter()
-        states, _, healthy = compiled.chunk(states, np.int32(chunk))
-        finite, iterations = finite & np.asarray(healthy), iterations - chunk
-        chunk = next_chunk(chunk, time.perf_counter() - began)
-    return states, finite

@@ -3,18 +3,19 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxrl_algorithms.tabular import FiniteMDP, TabularConfig
-from jaxrl_assist import algorithms as registry
-from jaxrl_assist.environments.registry import origin
+from jaxrl_assist import algorithms
+from jaxrl_assist.environments.records import WrapperRecord, describe
+from jaxrl_assist.environments.registry import find
 from jaxrl_assist.files import json_text
 from jaxrl_assist.sweeps import agents, tabular
-from jaxrl_assist.sweeps.ledger import Record
+from jaxrl_assist.sweeps.progress import RecordScores
 from jaxrl_assist.sweeps.space import Columns
 
 
@@ -26,8 +27,9 @@ class Job:
     config: Any  # with the fields that do not vary
     budget: agents.Budget | None  # None for the tabular learners
     memory: int  # bytes, for all the runs under way
+    wrappers: Sequence[WrapperRecord] = ()
 
-    def run(self, runs: Columns, record: Record) -> None:
+    def run(self, runs: Columns, record: RecordScores) -> None:
         """`runs` holds a column `seed` and one for each varied name."""
         if self.budget is None:
             assert isinstance(self.algorithm, str)
@@ -35,25 +37,25 @@ class Job:
             tabular.run_all(self.algorithm, mdp, self.config, runs, self.memory, record)
             return
         named = isinstance(self.algorithm, str)
-        factory: Any = registry.algorithm(str(self.algorithm))[0] if named else self.algorithm
-        with agents.environment(self.env, self.options, len(runs["seed"])) as env:
-            agents.run_all(factory, env, self.config, runs, self.budget, self.memory, record)
+        factory: Any = algorithms.algorithm(str(self.algorithm))[0] if named else self.algorithm
+        with agents.environments(self.env, self.options, self.wrappers, len(runs["seed"])) as envs:
+            agents.run_all(factory, envs, self.config, runs, self.budget, self.memory, record)
 
     def title(self) -> str:
         """Such as "ppo on drinking", less whichever has no name."""
         env = None if isinstance(self.env, FiniteMDP) else self.env
         if env is not None and not isinstance(env, str):
-            env, _ = origin(env)
+            env = describe(env)["env"]
         names = (getattr(self.algorithm, "__name__", self.algorithm), env)
         return " on ".join(name for name in names if isinstance(name, str) and name != "<lambda>")
 
     def settings(self, runs: Columns) -> dict[str, Any]:
         """What a resumed sweep must share with the stored one, under the keys of a run's."""
-        env, options = self.env, self.options
+        env, options, wrappers = self.env, self.options, []
         if isinstance(env, FiniteMDP):
             env = _digest(*(np.asarray(table).tobytes() for table in jax.tree.leaves(env)))
         elif not isinstance(env, str):
-            env, options = origin(env)
+            env, options, wrappers = describe(env).values()
         varied = {
             f"list of {name}": _digest(json_text(column).encode())
             for name, column in runs.items()
@@ -64,6 +66,7 @@ class Job:
             "algorithm": getattr(self.algorithm, "__qualname__", self.algorithm),
             "env": env,
             "env_options": {name: x for name, x in options.items() if name != "runs"},
+            "wrappers": [*wrappers, *self.wrappers],
             "seeds": f"{runs['seed'].min()} to {runs['seed'].max()}",
             "steps": budget.get("steps"),
             "init": None,
@@ -73,7 +76,7 @@ class Job:
     def to_json(self) -> str:
         if not (isinstance(self.algorithm, str) and isinstance(self.env, str)):
             raise ValueError("Ray needs the algorithm and the environment by name, not as objects")
-        text = json_text(dataclasses.asdict(self))
+        text = json_text(dataclasses.asdict(self) | {"env": find(self.env).name})
         if '"<' in text:  # how `json_text` marks what it cannot write
             raise ValueError("Ray needs options that are plain JSON: nothing is sent as a pickle")
         return text
@@ -83,7 +86,7 @@ class Job:
         fields = json.loads(text)
         if fields["budget"] is None:
             return cls(**fields | {"config": TabularConfig(**fields["config"])})
-        config = registry.config_from(fields["algorithm"], fields["config"])
+        config = algorithms.config_from(fields["algorithm"], fields["config"])
         return cls(**fields | {"config": config, "budget": agents.Budget(**fields["budget"])})
 
 

@@ -10,11 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_assist import algorithms as registry
-from jaxrl_assist.environments.registry import make, names_a_bridge
+from jaxrl_assist import algorithms
+from jaxrl_assist.environments.registry import find, make
 from jaxrl_assist.files import json_text
 from jaxrl_assist.sweeps.job import Job
-from jaxrl_assist.sweeps.ledger import Ledger, Record
+from jaxrl_assist.sweeps.progress import FinishedRuns, RecordScores
 from jaxrl_assist.sweeps.space import Columns, by_shape
 from jaxrl_assist.sweeps.tabular import MAX_BLOCK
 from jaxrl_bridges.remote.ray_session import cluster_cores, connect
@@ -24,11 +24,11 @@ TABULAR_TASKS = 4  # for each core; a deep run is a task by itself
 
 
 def run_on_ray(
-    job: Job, runs: Columns, record: Record, address: bool | str, options: Mapping[str, Any]
+    job: Job, runs: Columns, record: RecordScores, address: bool | str, options: Mapping[str, Any]
 ) -> None:
     """`options` are Ray's own for a task, such as `num_cpus` or `num_gpus`."""
     own_workers = not (job.options.get("server") or job.options.get("ray"))
-    if job.budget and own_workers and isinstance(job.env, str) and names_a_bridge(job.env):
+    if job.budget and own_workers and isinstance(job.env, str) and find(job.env).family.simulator:
         # A task's simulators keep to the cores that it has reserved.
         workers = {"workers": max(math.ceil(options.get("num_cpus", 1)), 1)}
         job = dataclasses.replace(job, options=workers | job.options)
@@ -69,16 +69,16 @@ def run_task(job: str, columns: str, gpu: bool) -> Columns:
         for name, values in json.loads(columns).items()
     }
     runs["seed"] = runs["seed"].astype(np.int32)
-    ledger = Ledger(len(runs["seed"]))
-    _job(job).run(runs, ledger.add)
-    return ledger.scores()
+    finished = FinishedRuns(len(runs["seed"]))
+    _job(job).run(runs, finished.add)
+    return finished.scores()
 
 
 @functools.lru_cache(maxsize=1)
 def _job(text: str) -> Job:
     """A worker's tasks share a JAX environment and its agents, and so their compiled programs."""
     job = Job.from_json(text)
-    if job.budget is None or names_a_bridge(job.env):
+    if job.budget is None or find(job.env).family.simulator:
         return job
-    factory = functools.cache(registry.algorithm(str(job.algorithm))[0])
+    factory = functools.cache(algorithms.algorithm(str(job.algorithm))[0])
     return dataclasses.replace(job, algorithm=factory, env=make(job.env, **job.options))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MAX_CELLS = 16  # along one axis of the heat map; more values than this are binned
 BINS = 8
+FAILURES = ("endless", "diverged")  # the columns that mark a run with no score
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Sweep:
     def summary(self) -> list[dict[str, Any]]:
         """A row a setting, best first: each score's mean over seeds, and the metric's 95% interval.
 
-        A setting ranks below all those where fewer seeds diverged. Of two equals, the one that
+        A setting ranks below all those where fewer seeds failed. Of two equals, the one that
         took fewer steps comes first.
         """
         columns = {name: self.table[name][:: self.seeds] for name in self.varied}
@@ -49,7 +50,7 @@ class Sweep:
         """The varied values of the best setting."""
         top = self.summary()[0]
         if np.isnan(top[self.metric]):
-            raise FloatingPointError("every run reached NaN: try lower learning rates")
+            raise FloatingPointError("no run has a score: each reached NaN or ended no episode")
         return {name: top[name] for name in self.varied}
 
     def heat_map(
@@ -111,7 +112,7 @@ class Sweep:
             save_figure(self.heat_map(metric="steps"), folder / "heat_map_steps.png")
 
     def _ranking(self) -> np.ndarray:
-        failures = [self._means("diverged")] if "diverged" in self.table else []
+        failures = [np.nan_to_num(self._means(name)) for name in FAILURES if name in self.table]
         return np.lexsort((self._means("steps"), -self._means(self.metric), *failures))
 
     def _by_seed(self, name: str) -> np.ndarray:

@@ -1,6 +1,6 @@
 """`sweep`: one search for every algorithm."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -8,18 +8,20 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxrl_algorithms.tabular import LEARNERS
-from jaxrl_assist import algorithms as registry
-from jaxrl_assist import blocks
-from jaxrl_assist.environments.registry import origin
+from jaxrl_assist import algorithms, blocks
+from jaxrl_assist.environments.records import WrapperRecord, describe
 from jaxrl_assist.files import PathLike
+from jaxrl_assist.interrupts import reliable_interrupts
 from jaxrl_assist.presets import preset
-from jaxrl_assist.sweeps import agents, ledger, tabular
+from jaxrl_assist.sweeps import agents, tabular
 from jaxrl_assist.sweeps.job import Job
+from jaxrl_assist.sweeps.progress import FinishedRuns, opened
 from jaxrl_assist.sweeps.ray_tasks import run_on_ray
 from jaxrl_assist.sweeps.results import Sweep
 from jaxrl_assist.sweeps.space import Columns, Space, settings_of
 
 
+@reliable_interrupts()
 def sweep(
     algorithm: str | Callable[..., Any],
     env: Any,
@@ -30,8 +32,9 @@ def sweep(
     samples: int | None = None,
     config: Any = None,
     env_options: Mapping[str, Any] | None = None,
+    wrappers: Sequence[WrapperRecord] = (),
     steps: int | None = None,
-    eval_episodes: int = 20,
+    eval_episodes: int | None = None,
     memory_gb: float = 1.0,
     out: PathLike | None = None,
     resume: bool = False,
@@ -51,16 +54,25 @@ def sweep(
             also vary `discount`.
         samples: draw this many settings at random, in place of the whole grid.
         config: the fields that do not vary: a config, or a dictionary of changes to the preset.
-        steps, eval_episodes: of each run of a deep algorithm; `steps` defaults to the preset's.
+        env_options: for `make`, if `env` is a name.
+        wrappers: to put around `env`, as a run's `run.json` lists them. Runs are scored without
+            those that only change the reward.
+        steps, eval_episodes: of each run of a deep algorithm; by default the preset's, and 20.
         memory_gb: how much the runs under way may hold together. One run is always let through.
         out: a new folder for the scores as they come, and at the end the tables and the heat map.
         resume: do only the runs that the same sweep has not yet finished in `out`.
         ray: do the runs as Ray tasks: True for a Ray on this machine, or a cluster's address.
         ray_options: Ray's own for each task, such as `num_cpus` or `num_gpus`.
+        progress: show a bar on standard error.
+
+    Returns:
+        A `Sweep`, whose table has a row for each run.
     """
     numbers, options = blocks.seed_numbers(seed, seeds), dict(env_options or {})
     if not 0 < memory_gb < np.inf:
         raise ValueError(f"memory_gb must be positive and finite, got {memory_gb}")
+    if ray_options and not ray:
+        raise ValueError("ray_options need `ray`")
     memory = int(memory_gb * 1e9)
 
     def plan(base: Any, *others: str) -> tuple[Any, Columns]:
@@ -73,6 +85,8 @@ def sweep(
     if isinstance(algorithm, str) and algorithm in LEARNERS:
         if steps is not None:
             raise ValueError(f"{algorithm} counts episodes, not steps: set the config's `episodes`")
+        if eval_episodes is not None or wrappers:
+            raise ValueError(f"{algorithm} works on tables: it takes no eval_episodes or wrappers")
         _, base, initial_value = tabular.problem(env, options)
         chosen, runs = plan(base, "discount")
         # A whole config sets every field.
@@ -84,35 +98,35 @@ def sweep(
     else:
         base, options, steps = _deep_defaults(algorithm, env, config, options, steps)
         chosen, runs = plan(base)
-        whole, budget = runs, agents.Budget(steps, eval_episodes)
-        metric, job = "mean_return", Job(algorithm, env, options, chosen, budget, memory)
-    with ledger.opened(len(runs["seed"]), out, resume, lambda: job.settings(whole)) as book:
-        if len(book.unfinished):
-            _finish(job, whole, book, ray, ray_options or {}, progress)
-        scores = book.scores()
+        whole, budget = runs, agents.Budget(steps, 20 if eval_episodes is None else eval_episodes)
+        metric, job = "mean_return", Job(algorithm, env, options, chosen, budget, memory, wrappers)
+    with opened(len(runs["seed"]), out, resume, lambda: job.settings(whole)) as finished:
+        if len(finished.unfinished):
+            _finish(job, whole, finished, ray, ray_options or {}, progress)
+        scores = finished.scores()
         table = {name: _typed(column) for name, column in runs.items()} | {metric: scores[metric]}
         result = Sweep(tuple(space), seeds, metric, table | scores, job.title())
-        book.publish(result)
+        finished.publish(result)
     return result
 
 
 def _finish(
     job: Job,
     runs: Columns,
-    book: ledger.Ledger,
+    finished: FinishedRuns,
     ray: bool | str | None,
     ray_options: Mapping[str, Any],
     progress: bool,
 ) -> None:
-    """Do those of `runs` that `book` lacks."""
-    total, left = len(runs["seed"]), book.unfinished
+    """Do those of `runs` that `finished` lacks."""
+    total, left = len(runs["seed"]), finished.unfinished
     runs = {name: column[left] for name, column in runs.items()}
     with tqdm(
         total=total, initial=total - len(left), unit=" runs", disable=not progress, delay=2
     ) as bar:
 
         def record(indices: np.ndarray, scores: Columns) -> None:
-            book.add(left[indices], scores)
+            finished.add(left[indices], scores)
             bar.update(len(indices))
 
         if ray:
@@ -131,10 +145,10 @@ def _deep_defaults(
         if steps is None or config is None or isinstance(config, Mapping):
             raise ValueError("a function has no preset: give `steps` and a whole `config`")
         return config, {"num_envs": 1} | options, steps
-    if algorithm not in registry.CONFIGS:
-        names = ", ".join([*registry.CONFIGS, *LEARNERS])
+    if algorithm not in algorithms.CONFIGS:
+        names = ", ".join([*algorithms.CONFIGS, *LEARNERS])
         raise ValueError(f"no algorithm is named {algorithm!r}: choose from {names}")
-    tuned = preset(algorithm, env if isinstance(env, str) else origin(env)[0] or "")
+    tuned = preset(algorithm, env if isinstance(env, str) else describe(env)["env"] or "")
     return tuned.config, tuned.env_options | options, tuned.steps if steps is None else steps
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,56 +13,40 @@ from jaxrl_algorithms.tabular import (
     LEARNERS,
     FiniteMDP,
     TabularConfig,
-    from_gymnasium,
     score_policy,
 )
 from jaxrl_algorithms.tabular.learning import BATCH, faster_together
 from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist import blocks
-from jaxrl_assist.environments.registry import DRINKING
-from jaxrl_assist.sweeps.ledger import Record
+from jaxrl_assist.environments.registry import find
+from jaxrl_assist.environments.tables import TabularProblem
+from jaxrl_assist.sweeps.progress import RecordScores
 from jaxrl_assist.sweeps.space import Columns, by_shape
 
 MAX_BLOCK = 4096
 MAX_BLOCK_STEPS = 10**9  # Ctrl-C waits for the blocks under way
 
 
-class Problem(NamedTuple):
-    mdp: FiniteMDP
-    config: TabularConfig
-    # The config's `initial_value` at other discounts, where it depends on them.
-    initial_value: Callable[[np.ndarray], np.ndarray] | None = None
-
-
-def problem(env: Any, options: Mapping[str, Any]) -> Problem:
-    """The tables of `env`, and the settings that suit them."""
+def problem(env: Any, options: Mapping[str, Any]) -> TabularProblem:
+    """The tables of `env`, which is a name or a `FiniteMDP`, and the settings that suit them."""
     if isinstance(env, FiniteMDP):
         if options:
             raise ValueError("env_options are for an environment that is given by name")
-        return Problem(env, TabularConfig())
-    if isinstance(env, str) and env in DRINKING:
-        from jaxrl_assist.drinking import model, presets
-
-        drinking = model.named_model(**{"terminating": DRINKING[env], **options})
-        optimistic = partial(presets.optimistic_value, drinking)
-        return Problem(presets.training_mdp(drinking), presets.tabular_preset(drinking), optimistic)
-    if not (isinstance(env, str) and env.startswith("gymnasium/")):
-        names = ", ".join(DRINKING)
-        raise ValueError(f"tabular learners take {names}, gymnasium/ID or a FiniteMDP, not {env!r}")
-    options = dict(options)
-    discount = options.pop("discount", 0.99)
-    try:
-        made = gymnasium.make(env.removeprefix("gymnasium/"), **options)
-    except (gymnasium.error.Error, TypeError) as error:
-        raise ValueError(f"{env}: {error}") from None
-    with made:
-        mdp = from_gymnasium(made, discount)
-    length = made.spec and made.spec.max_episode_steps
-    return Problem(mdp, TabularConfig(episode_length=length) if length else TabularConfig())
+        return TabularProblem(env, TabularConfig())
+    if isinstance(env, str) and (entry := find(env)).family.tables:
+        return entry.family.tables(entry.member, dict(options))
+    raise ValueError(
+        f"tabular learners take the drinking tasks, gymnasium/ID or a FiniteMDP, not {env!r}"
+    )
 
 
 def run_all(
-    name: str, mdp: FiniteMDP, config: TabularConfig, runs: Columns, memory: int, record: Record
+    name: str,
+    mdp: FiniteMDP,
+    config: TabularConfig,
+    runs: Columns,
+    memory: int,
+    record: RecordScores,
 ) -> None:
     """Score `runs`, and `record` each block as it ends."""
     discount = runs.get("discount", np.full(len(runs["seed"]), mdp.discount)).astype(np.float32)

@@ -3,8 +3,6 @@
 import contextlib
 import dataclasses
 import math
-import signal
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -17,13 +15,13 @@ from tqdm import tqdm
 
 from jaxrl_algorithms.agent import Agent, State
 from jaxrl_algorithms.tuning import parallel, stages
+from jaxrl_assist.interrupts import uninterrupted
 from jaxrl_assist.storage.checkpoint import load_learned
 from jaxrl_assist.training.program import (
     CHUNK_SECONDS,
     Program,
     Start,
     check_memory,
-    configs,
     next_chunk,
     pick,
     program,
@@ -61,17 +59,14 @@ class Loop(ABC):
     ) -> None:
         check_memory(start.like, len(seeds))
         self.agent, self.seeds, self.bridge, self.donates = agent, seeds, bridge, donates
-        self.final: dict[int, State] = {}
+        self.final: dict[Seed, State] = {}
         self._start = start
         ids = np.arange(len(seeds), dtype=np.int32)
         self.blocks = [Block(seeds[i : i + size], ids[i : i + size]) for i in ids[::size]]
 
     def start(self, origins: list[Path]) -> None:
         """Give each seed its own checkpoint, or else a fresh state with an origin's networks."""
-        config, steps = self.agent.config, self.seeds[0].target * self.agent.steps_per_iteration
-        if not config.schedule_steps:
-            config = config.replace(schedule_steps=float(steps))
-        stored = {seed.seed: seed.open(self._start.like) for seed in self.seeds}
+        stored = {seed: seed.open(self._start.like) for seed in self.seeds}
 
         def fresh(block: Block, index: int) -> State:
             state, run = pick(block.states, index), block.runs[index]
@@ -79,7 +74,10 @@ class Loop(ABC):
 
         def begin(block: Block) -> State:
             numbers = [seed.seed for seed in block.seeds]
-            states, floats = [stored.pop(n) for n in numbers], configs(config, len(numbers))
+            states = [stored.pop(seed) for seed in block.seeds]
+            floats = jax.tree.map(
+                lambda *x: np.array(x, np.float32), *(seed.config for seed in block.seeds)
+            )
             resumed = any(states)
             if not all(states):
                 block.states = self._start.init(np.array(numbers, np.int32), block.runs, floats)
@@ -90,14 +88,14 @@ class Loop(ABC):
                     block.states = self._start.restart(block.states, block.runs)
             for index, seed in enumerate(block.seeds):
                 if not seed.live:
-                    self.final[seed.seed] = pick(block.states, index)
+                    self.final[seed] = pick(block.states, index)
             return block.states
 
         with self._stopping_the_bridge():
             parallel.run_blocks(begin, self.blocks)
         for seed in self.seeds:
             if not seed.live:
-                seed.save(self.final[seed.seed])  # a crash may have left its policy behind
+                seed.save(self.final[seed])  # a crash may have left its policy behind
         if self.donates and self.seeds[0].folder:
             self._save()  # else a NaN before the first save would leave nothing
 
@@ -150,11 +148,16 @@ class Loop(ABC):
 
 
 class LockStepLoop(Loop):
-    """Calls the agent's own `step`, in compiled chunks of iterations."""
+    """Calls the agent's own `step`, in compiled chunks of iterations. Runs and sweeps use it.
 
-    def __init__(self, agent: Agent, seeds: list[Seed], bridge: Any) -> None:
+    Args:
+        alone: whether no other loop runs beside this one, so that it may take all the cores.
+    """
+
+    def __init__(self, agent: Agent, seeds: list[Seed], bridge: Any, alone: bool = True) -> None:
         size = parallel.block_size(len(seeds), lockstep=bool(bridge))
-        self._program = program(agent, size, not bridge and stages.can_overlap(agent, len(seeds)))
+        overlap = alone and not bridge and stages.can_overlap(agent, len(seeds))
+        self._program = program(agent, size, overlap)
         super().__init__(agent, seeds, bridge, self._program, size, self._program.donates)
         copied = size * state_bytes(self._program.like) if bridge else 0
         self._chunk, self._seconds = 1, max(CHUNK_SECONDS, min(copied / COPY_RATE, LONGEST_CHUNK))
@@ -177,33 +180,10 @@ class LockStepLoop(Loop):
             before, block.states = block.states, states
             metrics, finite = jax.tree.map(np.asarray, (metrics, finite))
             for index, seed in block.live():
-                if finite[index]:
-                    seed.record({name: x[index, :count] for name, x in metrics.items()})
-                else:
-                    seed.diverge()
+                take = seed.record if finite[index] else seed.diverge
+                take({name: x[index, :count] for name, x in metrics.items()})
                 if not seed.live and not (seed.diverged and self.donates):
-                    self.final[seed.seed] = pick(before if seed.diverged else states, index)
-                    seed.save(self.final[seed.seed])
+                    self.final[seed] = pick(before if seed.diverged else states, index)
+                    seed.save(self.final[seed])
             if not block.live():
                 block.states = None
-
-
-@contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C and SIGTERM back until the block ends. Only the main thread handles them."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    held: list[int] = []
-    previous = {
-        number: signal.signal(number, lambda number, _: held.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-        if signal.getsignal(number) is not None  # None: a handler from C, which cannot be put back
-    }
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-        if held:
-            signal.raise_signal(held[0])

@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxrl_algorithms.agent import Agent, Metrics, State
 from jaxrl_algorithms.tuning import parallel, stages
-from jaxrl_assist.environments.registry import is_bridge
+from jaxrl_assist.environments.registry import bridge_of
 
 MAX_CHUNK = 1024  # iterations in one call
 CHUNK_SECONDS = 0.5  # of work between two looks at the results
@@ -44,7 +44,7 @@ def start(agent: Agent, block: int) -> Start:
     def init(seed: Array, run: Array, config: Any) -> State:
         return agent.init(jax.random.key(seed), run, config)
 
-    lockstep, ids = is_bridge(agent.env), np.arange(block, dtype=np.int32)
+    lockstep, ids = bool(bridge_of(agent.env)), np.arange(block, dtype=np.int32)
     inits = parallel.jit(parallel.map_runs(init, lockstep), once=True)
     traced = inits.trace(ids, ids, configs(agent.config, block))
     like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), traced.out_info)
@@ -58,7 +58,7 @@ def program(agent: Agent, block: int, overlap: bool = False) -> Program:
 
     With `overlap`, which needs `stages.can_overlap`, a run takes a core for each of its branches.
     """
-    lockstep = is_bridge(agent.env)
+    lockstep = bool(bridge_of(agent.env))
 
     def chunk(state: State, iterations: Array) -> tuple[State, Metrics, Array]:
         def iterate(i: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:

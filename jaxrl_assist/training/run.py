@@ -9,13 +9,15 @@ from typing import Any
 
 from jaxrl_algorithms.agent import Agent, State
 from jaxrl_algorithms.policy import Policy
-from jaxrl_assist.environments.registry import check_discount, is_bridge, origin
+from jaxrl_assist.environments.records import check_shaping, describe
+from jaxrl_assist.environments.registry import bridge_of
 from jaxrl_assist.files import PathLike
+from jaxrl_assist.interrupts import reliable_interrupts
 from jaxrl_assist.storage import folder
 from jaxrl_assist.storage.metrics import Row
 from jaxrl_assist.training.asynchronous.loop import AsynchronousLoop
 from jaxrl_assist.training.loop import LockStepLoop
-from jaxrl_assist.training.seed import Callback, Seed
+from jaxrl_assist.training.seed import Callback, LoggedSeed
 
 MAX_SEEDS = 10_000
 
@@ -43,6 +45,7 @@ class Run:
         return self.agent.policy(self.states[seed])
 
 
+@reliable_interrupts()
 def train(
     agent: Agent,
     steps: int,
@@ -64,33 +67,43 @@ def train(
     FloatingPointError.
 
     Args:
+        agent: from an algorithm's factory, such as `ppo(env)`.
+        steps: environment steps of each seed, over all its environments.
         out: a new folder for checkpoints, policies and metrics. Without it nothing is stored.
         resume: go on with the run in `out`, if it holds one, until it has `steps` in all.
         init: a run of the same algorithm, on any environment with the same spaces, to fine-tune.
-            Its seeds' networks, optimisers and normalisers are dealt to the new seeds in turn.
+            The new seeds take, in turn, the networks, action noise, optimisers and normalisers of
+            its seeds that did not diverge.
         asynchronous: act for whichever simulators are ready, and learn while they step. For DDPG,
             TD3, SAC and DQN on a bridge. Timing decides the order, so a seed does not repeat.
         max_lag: updates that the acting policy may be behind the ratio, if `asynchronous` (64).
         callback: called with a seed and a row of its metrics, for other loggers.
+        checkpoint_seconds: the time between saves.
+        progress: show a bar on standard error.
+
+    Returns:
+        A `Run`, with each seed's final state and metrics.
     """
     target = -(-int(steps) // agent.steps_per_iteration)
     if not 0 < target < 2**32:
         raise ValueError(f"steps must be from 1 to 2^32 iterations' worth, got {steps}")
     if not (1 <= seeds <= MAX_SEEDS and 0 <= seed < 2**31 - MAX_SEEDS):
         raise ValueError(f"need 1 to {MAX_SEEDS} seeds, from 0 to 2e9; got {seeds} from {seed}")
-    bridge: Any = agent.env if is_bridge(agent.env) else None
+    bridge = bridge_of(agent.env)
     if bridge and bridge.runs < seeds:
         raise ValueError(f"{seeds} seeds need simulators of their own: give `make` runs={seeds}")
     if max_lag is not None and not asynchronous:
         raise ValueError("max_lag is for asynchronous collection: lock step has no lag")
-    check_discount(agent.env, agent.config.gamma)
+    if not checkpoint_seconds >= 0:
+        raise ValueError(f"checkpoint_seconds must be at least 0, got {checkpoint_seconds}")
+    check_shaping(agent.env, agent.config.gamma, getattr(agent.config, "episodic", False))
     if resume and out is None:
         raise ValueError("resuming needs `out`, the folder of the run")
     if out is not None:
         folder.check_destination(out, resume)
     numbers = list(range(seed, seed + seeds))
-    members = [
-        Seed(agent, n, target, None if out is None else folder.seed_folder(out, n), callback)
+    members: list[Any] = [
+        LoggedSeed(agent, n, target, None if out is None else folder.seed_folder(out, n), callback)
         for n in numbers
     ]
     resumed = all(m.folder and (m.folder / folder.CHECKPOINT).exists() for m in members)
@@ -106,14 +119,18 @@ def train(
         if out is not None:
             settings = _settings(agent, numbers, steps, init)
             settings |= {"asynchronous": asynchronous, "max_lag": max_lag}
-            stack.enter_context(folder.claim(out, settings, resume))
+            stack.enter_context(
+                folder.claim(
+                    out, settings, resume, lambda: any(m.steps or m.diverged for m in members)
+                )
+            )
         if bridge:
             stack.enter_context(bridge.own_errors())
         loop.start(origins)
         rate = loop.run(checkpoint_seconds, progress)
-    diverged = [member.seed for member in members if member.diverged]
-    if len(diverged) == seeds:
-        raise FloatingPointError("every seed reached NaN: try a lower learning rate")
+        diverged = [member.seed for member in members if member.diverged]
+        if len(diverged) == seeds:
+            raise FloatingPointError(f"every seed reached NaN: {members[0].cause}")
     return Run(
         agent,
         None if out is None else Path(out),
@@ -122,7 +139,7 @@ def train(
         compile_seconds,
         bridge.pool.restarts - restarts if bridge else 0,
         diverged,
-        {n: loop.final[n] for n in numbers if n in loop.final},
+        {member.seed: loop.final[member] for member in members if member in loop.final},
         {member.seed: member.rows for member in members},
     )
 
@@ -132,15 +149,13 @@ def _checkpoints(run: PathLike, agent: Agent) -> list[Path]:
         if (own := getattr(agent.config, name)) != (tuple(value) if type(value) is list else value):
             raise ValueError(f"cannot start from {run}: its {name} is {value}, not {own}")
     seeds = folder.read_settings(run)["seeds"]
-    return [folder.seed_folder(run, seed) / folder.CHECKPOINT for seed in seeds]
+    return folder.healthy([folder.seed_folder(run, seed) / folder.CHECKPOINT for seed in seeds])
 
 
 def _settings(agent: Agent, seeds: list[int], steps: int, init: PathLike | None) -> dict[str, Any]:
-    name, options = origin(agent.env)
     return {
         "algorithm": agent.name,
-        "env": name,
-        "env_options": options,
+        **describe(agent.env),
         "seeds": seeds,
         "steps": int(steps),
         "init": init,

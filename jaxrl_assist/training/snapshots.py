@@ -15,10 +15,17 @@ from jaxrl_assist.training.run import train
 def train_checkpoints(
     agent: Agent, steps: int, count: int, out: PathLike, **options: Any
 ) -> dict[int, list[Path]]:
-    """`train`, keeping each seed's policy at `count` even intervals. Return their files by seed.
+    """`train`, keeping each seed's policy at even intervals.
 
-    `options` are those of `train`. On a bridge, the episodes restart at each checkpoint.
-    A seed that reaches NaN repeats its last good policy.
+    On a bridge, the episodes restart at each checkpoint. A seed that reaches NaN repeats its last
+    good policy.
+
+    Args:
+        agent, steps, out, options: as for `train`.
+        count: how many policies to keep of each seed.
+
+    Returns:
+        The policies' files by seed, earliest first.
     """
     if not 1 <= count <= min(MAX_MEMBERS, steps // agent.steps_per_iteration):
         raise ValueError(f"need 1 to {MAX_MEMBERS} checkpoints, an iteration or more apart")

@@ -133,8 +133,9 @@ def test_recorded_starts_lie_among_ours(task, robot):
 
 def test_banks_differ_by_seed_and_for_evaluation():
     env, _ = simulator(*CASES[0])
-    others = [env.for_evaluation(), ja.make("native/FeedingBaxter", starts=env.starts, seed=1)]
-    bases = np.concatenate([each.bank.base[:2, 3] for each in (env, *others)], 1)
+    banks = [env.bank, ja.make("native/FeedingBaxter", starts=env.starts, seed=1).bank]
+    with ja.evaluation_mode():
+        bases = np.concatenate([bank.base[:2, 3] for bank in (env.bank, *banks)], 1)
     assert np.unique(bases, axis=1).shape == bases.shape
     assert bases.shape[1] > 2.7 * env.starts
 
@@ -154,7 +155,6 @@ def test_an_episode_is_cut_off_and_begins_afresh_with_randomised_physics():
     assert np.abs(last.final_obs - before.obs).max() < 0.1 < np.abs(last.obs - before.obs).max()
     mass = state.world.physics.mass
     assert 1.6 <= mass.min() < 1.8 < 2.2 < mass.max() <= 2.4
-    assert env.for_evaluation().randomise == 0
 
 
 def test_physics_can_be_swept_with_vmap():

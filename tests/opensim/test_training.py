@@ -9,7 +9,6 @@ import pytest
 import jaxrl_assist as ja
 from jaxrl_algorithms.off_policy.ddpg import DDPGConfig, ddpg
 from jaxrl_assist.cli import main
-from jaxrl_assist.environments.registry import origin
 from jaxrl_assist.storage.ensembles import ensemble
 from jaxrl_assist.training.snapshots import train_checkpoints
 
@@ -39,7 +38,7 @@ def test_the_gaits_discount_is_the_learners(make, tmp_path, capsys, monkeypatch)
     assert "the gait has gamma=0.99 and the learner 0.9" in capsys.readouterr().err
 
     def stop(agent, *_):  # before any compiling
-        raise ValueError(f"the gait took {origin(agent.env)[1]['gamma']}")
+        raise ValueError(f"the gait took {agent.env.origin.options['gamma']}")
 
     monkeypatch.setattr("jaxrl_assist.training.run.LockStepLoop", stop)
     assert main(command) == 1

@@ -165,9 +165,8 @@ def test_ctrl_c_saves_every_seed_and_resuming_counts_each_step_once(agent, tmp_p
         train(agent, 20, seeds=2, out=tmp_path, max_lag=4)
     stored = [np.load(tmp_path / f"seed-{seed}/checkpoint.npz") for seed in (0, 1)]
     assert 0 < sum(file["state/replay/size"] for file in stored) < 40 * STEP
-    in_lock_step = folder.claim(
-        tmp_path, folder.read_settings(tmp_path) | folder.IN_LOCK_STEP, True
-    )
+    settings = folder.read_settings(tmp_path) | {"asynchronous": False}
+    in_lock_step = folder.claim(tmp_path, settings, True, bool)
     with pytest.raises(ValueError, match="its asynchronous is True, not False"), in_lock_step:
         pass
     run = train(agent, 20, seeds=2, out=tmp_path, resume=True)

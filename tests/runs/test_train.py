@@ -87,7 +87,9 @@ def test_nan_stops_one_seed_and_keeps_its_last_good_checkpoint(agent, tmp_path, 
     assert 0 < state.iteration <= 10
     chex.assert_tree_all_finite((state.actor, state.critic))
     steps, curves = learning_curves(tmp_path)
-    assert np.isfinite(curves[:, steps == 30 * STEP]).ravel().tolist() == [True, False, True]
+    assert steps[-1] == 30 * STEP and len(set(curves[1, 10:])) == 1
+    assert "the environment gave a reward" in caplog.text
+    assert ja.load_policy(tmp_path).numpy.graph["steps"] == 30 * STEP
 
 
 def test_rows_logged_after_the_last_checkpoint_are_not_logged_twice(agent, tmp_path):
@@ -130,7 +132,7 @@ def test_a_damaged_checkpoint_is_named(agent, tmp_path, damage):
     train(agent, 1, tmp_path)
     path = tmp_path / "seed-0/checkpoint.npz"
     data = bytearray(path.read_bytes())
-    data[data.index(b"metrics_bytes") + 16] ^= 1
+    data[data.index(b'{"format"') + 3] ^= 1
     cut = path.read_bytes()[:-200]
     path.write_bytes({"empty": b"", "cut": cut, "flipped": data, "text": b"hello"}[damage])
     with pytest.raises(ValueError, match=r"checkpoint\.npz is damaged"):
@@ -139,7 +141,7 @@ def test_a_damaged_checkpoint_is_named(agent, tmp_path, damage):
 
 def test_step_counts_survive_32_bits(agent, tmp_path):
     state = train(agent, 1, tmp_path).states[0]._replace(iteration=np.uint32(2**29))
-    save_checkpoint(tmp_path / "seed-0/checkpoint.npz", state, metrics_bytes=0)
+    save_checkpoint(tmp_path / "seed-0/checkpoint.npz", state)
     assert train(agent, 2**29 + 2, tmp_path, resume=True).steps == 2**33 + 2 * STEP
     assert read_metrics(tmp_path / "seed-0")["steps"][-1] == 2**33 + 2 * STEP
 

@@ -8,11 +8,12 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms.env import Env, EnvState, Obs, Step
+from jaxrl_algorithms.env import Env, EnvState, Obs, Step, declared
 from jaxrl_algorithms.optimise import check_divides
+from jaxrl_algorithms.wrappers.base import Wrapper
 
 
-class Sharded:
+class Sharded(Wrapper):
     """A JAX environment of which each device simulates an equal share, with the same results.
 
     Every device sees all the observations and takes the same gradient steps, so this pays where
@@ -24,14 +25,14 @@ class Sharded:
     """
 
     def __init__(self, env: Env, devices: Sequence[Any] | None = None) -> None:
+        super().__init__(env)
         devices = jax.local_devices() if devices is None else devices
         if not devices:
             raise ValueError("sharding needs at least one device")
         check_divides(("the number of devices", len(devices)), ("num_envs", env.num_envs))
-        if jax.make_jaxpr(env.reset)(jax.random.key(0)).effects:
+        if declared(env, "has_effects"):
             raise ValueError("a bridge cannot be sharded: its workers already fill the cores")
-        self.env, self.mesh, self.num_envs = env, Mesh(devices, ("envs",)), env.num_envs
-        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.mesh = Mesh(devices, ("envs",))
 
     def reset(self, key: Array, run: ArrayLike = 0) -> tuple[EnvState, Obs]:
         state, obs = self.env.reset(key, run)

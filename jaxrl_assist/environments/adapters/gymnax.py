@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxrl_algorithms.env import Box, Discrete, Env, Obs, ObservationSpace
 from jaxrl_algorithms.task import Batched
-from jaxrl_assist.environments.adapters import check_name, construct
+from jaxrl_assist.environments.adapters import construct
 from jaxrl_bridges.extras import require
 
 # Tasks that need memory: each shows only these entries of another's observation.
@@ -65,11 +65,18 @@ def names() -> list[str]:
 
 def make(name: str, num_envs: int = 1, **options: Any) -> Env:
     """Each option is a field of the environment's `EnvParams` or an argument of its constructor."""
-    check_name("gymnax", name, names())
     name, visible = WITHOUT_VELOCITIES.get(name, (name, None))
     gymnax = require("gymnax", "gymnax")
     env, params = gymnax.make(name)
     fields = {f.name: options.pop(f.name) for f in dataclasses.fields(params) if f.name in options}
+    for field, value in fields.items():
+        default = np.asarray(getattr(params, field))
+        whole = field == "max_steps_in_episode"
+        if (
+            np.asarray(value).dtype.kind not in ("iu" if whole else "biuf")
+            or np.shape(value) != default.shape
+        ):
+            raise ValueError(f"{name} needs a value like {default} for {field}, got {value!r}")
     if options:
         env, params = construct(gymnax.make, name, options)
     params = params.replace(**fields)

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxrl_algorithms import collect
 from jaxrl_algorithms.agent import Metrics
-from jaxrl_algorithms.env import Step
+from jaxrl_algorithms.env import renumbered
 from jaxrl_algorithms.off_policy.base import OffPolicyAgent, OffPolicyState
 from jaxrl_algorithms.task import where_rows
 from jaxrl_algorithms.tuning import parallel
@@ -56,11 +56,12 @@ def halves(agent: OffPolicyAgent) -> Halves:
     def act_on(
         leaves: list[Any], key: Array, noise: Any, first: Any, ids: Array, rows: Array
     ) -> Any:
-        step = Step(**layout.read(rows))
+        step = bridge.read(rows)
         restarted = jnp.zeros(bridge.num_envs, bool).at[ids].set(step.restarted, mode="drop")
         state = jax.tree.unflatten(structure, leaves)
         state = state._replace(key=fast_key(key), noise=where_rows(restarted, first, noise))
         state, actions, choices = agent.act(state, ids, step.obs)
+        actions = renumbered(bridge.action_space, actions, -1)  # the pool counts from 0
         return jax.random.key_data(state.key), state.noise, actions, choices
 
     # A call costs more for each array that it takes, so acting gets only those that it reads.
@@ -74,18 +75,23 @@ def halves(agent: OffPolicyAgent) -> Halves:
         return act_on([given.get(i, jnp.zeros_like(x)) for i, x in enumerate(shapes)], *args)
 
     def learn(states: OffPolicyState, ids: Array, rows: Array, choices: Array) -> Any:
-        state, step = jax.tree.map(lambda x: x[0], states), Step(**layout.read(rows))
-        obs = state.collector.obs
-        state = agent.observe(state, ids, jax.tree.map(lambda x: x[ids], obs), choices, step)
-        obs = jax.tree.map(lambda x, new: x.at[ids].set(new, mode="drop"), obs, step.obs)
-        state, metrics = agent.update(state._replace(collector=state.collector._replace(obs=obs)))
+        state, step = jax.tree.map(lambda x: x[0], states), bridge.read(rows)
+        everyone = state.collector._replace(env_state=None)
+        own, seen = collect.count_step(jax.tree.map(lambda x: x[ids], everyone), choices, step)
+        everyone = jax.tree.map(lambda x, new: x.at[ids].set(new, mode="drop"), everyone, own)
+        collector = everyone._replace(env_state=state.collector.env_state)
+        state = agent.observe(state._replace(collector=collector), ids, seen.obs, choices, step)
+        state, metrics = agent.update(state)
+        metrics["episode_totals"] = jnp.stack(jax.tree.leaves(_totals(seen)), axis=1)
         finite = jnp.array([jnp.isfinite(x).all() for x in watched(agent, state, metrics)]).all()
         leaves = jax.tree.leaves(_shared(state))
         return jax.tree.map(lambda x: x[None], state), [leaves[i] for i in read], metrics, finite
 
-    def summarise(rows: Array, returns: Array, lengths: Array) -> Metrics:
-        step = Step(**layout.read(rows))
-        return collect.episode_metrics(collect.Transition(None, None, step, returns, lengths))
+    totals = jax.tree.structure(_totals(begin.like.collector))
+
+    def summarise(rows: Array, columns: Array) -> Metrics:
+        step, so_far = bridge.read(rows), jax.tree.unflatten(totals, list(columns.T))
+        return collect.episode_metrics(collect.Transition(step.obs, None, step, *so_far, None))
 
     ids, rows = padding(LEARN_WIDTH)
     no_steps = ids, rows, np.zeros((len(ids), *choice.shape[1:]), choice.dtype)
@@ -103,9 +109,13 @@ def halves(agent: OffPolicyAgent) -> Halves:
     compiled.act(*blank, *no_askers)
     size = agent.steps_per_iteration
     compiled.summarise(
-        np.zeros((size, rows.shape[1]), np.float32), *np.zeros((2, size), np.float32)
+        *(np.zeros((size, n), np.float32) for n in (rows.shape[1], totals.num_leaves))
     )
     return compiled
+
+
+def _totals(episodes: collect.Collector | collect.Transition) -> tuple[Array, Array, Any]:
+    return episodes.episode_return, episodes.episode_length, episodes.info_totals
 
 
 def _shared(state: Any) -> Any:

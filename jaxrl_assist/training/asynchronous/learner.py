@@ -12,7 +12,7 @@ from jaxrl_algorithms.off_policy.base import OffPolicyAgent
 from jaxrl_assist.training.asynchronous.compiled import Halves, View, padded
 from jaxrl_assist.training.loop import Block
 from jaxrl_assist.training.program import pick
-from jaxrl_bridges.workers.table import REWARD, TERMINATED, TRUNCATED, VALID
+from jaxrl_bridges.workers.table import VALID
 
 MAX_BACKLOG = 4096  # steps that may await a learner, however few updates they earn
 
@@ -51,13 +51,13 @@ class Learner:
         size, self._filled = agent.steps_per_iteration, int(block.states.extra_steps[0])
         self._rows = np.zeros((size, halves.no_steps[1].shape[1]), np.float32)
         self._rows[:, VALID] = 1
-        self._episodes = np.zeros((2, agent.env.num_envs), np.float32)  # return and length so far
-        self._totals = np.zeros((2, size), np.float32)  # those of each row
         self._learned: Counter[str] = Counter()  # `updates`, and sums over them
         self._lags: list[float] = []
         self._steps = self.seed.steps + self._filled  # given so far
         self.wanted = self.seed.target * size - self._steps
-        block.states, self.view, _, _ = halves.learn(block.states, *halves.no_steps)
+        block.states, self.view, metrics, _ = halves.learn(block.states, *halves.no_steps)
+        # For each row, the totals of its episode so far.
+        self._totals = np.zeros((size, metrics["episode_totals"].shape[1]), np.float32)
 
     def give(self, arrivals: list[Arrival]) -> float:
         """Queue steps, and wait until the lag is within its bound. Return the lag."""
@@ -112,16 +112,14 @@ class Learner:
         self.block.states, view, metrics, finite = self._halves.learn(self.block.states, *steps)
         if not np.asarray(finite):
             return self.seed.diverge()
+        totals = np.asarray(metrics.pop("episode_totals"))[: len(envs)]
         self.view, count = view, int(np.asarray(metrics.pop("updates")))
         self._learned.update({k: count * float(np.asarray(x)) for k, x in metrics.items()})
         self._learned["updates"] += count
         self._lags += lags.tolist()
 
         place = slice(self._filled, self._filled + len(envs))
-        totals = self._episodes[:, envs] + [rows[:, REWARD], np.ones(len(envs))]
-        self._rows[place], self._totals[:, place], self._filled = rows, totals, place.stop
-        goes_on = (rows[:, TERMINATED] + rows[:, TRUNCATED] == 0) & (rows[:, VALID] > 0)
-        self._episodes[:, envs] = totals * goes_on
+        self._rows[place], self._totals[place], self._filled = rows, totals, place.stop
         if self._filled == len(self._rows):
             self._record()
 
@@ -129,6 +127,6 @@ class Learner:
         updates, lags = self._learned.pop("updates"), self._lags
         metrics: dict[str, Any] = {k: x / max(updates, 1) for k, x in self._learned.items()}
         metrics |= {"updates": updates, "policy_lag": np.mean(lags), "max_policy_lag": max(lags)}
-        metrics |= self._halves.summarise(self._rows, *self._totals)
+        metrics |= self._halves.summarise(self._rows, self._totals)
         self.seed.record({name: np.asarray(metrics[name])[None] for name in sorted(metrics)})
         self._filled, self._learned, self._lags = 0, Counter(), []

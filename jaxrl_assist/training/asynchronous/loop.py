@@ -16,11 +16,13 @@ import jax
 import numpy as np
 
 from jaxrl_algorithms.agent import Agent, State
+from jaxrl_algorithms.env import renumbered
 from jaxrl_algorithms.off_policy.base import OffPolicyAgent
+from jaxrl_assist.interrupts import uninterrupted
 from jaxrl_assist.training import DEFAULT_LAG
 from jaxrl_assist.training.asynchronous.compiled import Halves, halves, padded
 from jaxrl_assist.training.asynchronous.learner import Arrival, Learner
-from jaxrl_assist.training.loop import Block, Loop, uninterrupted
+from jaxrl_assist.training.loop import Block, Loop
 from jaxrl_assist.training.program import CHUNK_SECONDS
 from jaxrl_assist.training.seed import Seed
 from jaxrl_bridges.spaces import pack
@@ -42,6 +44,11 @@ class AsynchronousLoop(Loop):
             raise ValueError(
                 "asynchronous collection is for simulators behind a bridge: this environment "
                 "runs inside JAX, where nothing waits"
+            )
+        if agent.env is not bridge:
+            raise ValueError(
+                "asynchronous collection steps the simulators itself, so it cannot apply "
+                "wrappers: wrap the Gymnasium environment, or collect in lock step"
             )
         lag = DEFAULT_LAG if max_lag is None else max_lag
         if not (isinstance(lag, Integral) and lag >= 0):
@@ -74,7 +81,7 @@ class AsynchronousLoop(Loop):
         self._learning.append(threads.submit(learner.run, partial(self._finish, learner.seed)))
 
     def _finish(self, seed: Seed, state: State) -> None:
-        self.final[seed.seed] = state
+        self.final[seed] = state
         seed.save(state)
 
     def _advance(self, blocks: list[Block]) -> None:
@@ -116,6 +123,7 @@ class _Actor:
         self.ids = self._first + np.arange(n)  # in the pool
         self._key = jax.random.key_data(jax.random.fold_in(states.key[0], ACTING_STREAM))
         obs, noise = jax.tree.map(lambda x: np.array(x)[0], (states.collector.obs, states.noise))
+        obs = renumbered(bridge.observation_space, obs, -1)
         self._noise = self._first_noise = jax.device_put(noise)
         self._in_flight: dict[int, tuple[np.ndarray, float]] = {}  # each one's choice, and its lag
         rows = np.zeros((n, layout.info.stop), np.float32)

@@ -21,10 +21,12 @@ log = logging.getLogger(__name__)
 KIND = "sweep"
 FINISHED = "finished"  # the subfolder with a file for each block of runs
 
-Record: TypeAlias = Callable[[np.ndarray, Columns], None]  # of some runs' indices and their scores
+RecordScores: TypeAlias = Callable[
+    [np.ndarray, Columns], None
+]  # of some runs' indices and their scores
 
 
-class Ledger:
+class FinishedRuns:
     """The scores of `count` runs. With `out`, each block is stored as soon as it is added."""
 
     def __init__(self, count: int, out: Path | None = None) -> None:
@@ -74,24 +76,23 @@ class Ledger:
 @contextlib.contextmanager
 def opened(
     count: int, out: PathLike | None, resume: bool, settings: Callable[[], dict[str, Any]]
-) -> Iterator[Ledger]:
-    """A ledger, which holds `out` for this sweep alone. A new sweep that finishes nothing goes."""
+) -> Iterator[FinishedRuns]:
+    """Hold `out` for this sweep alone, and read the runs that it has finished.
+
+    A new folder is deleted if the sweep fails before any run has finished.
+    """
     if out is None:
         if resume:
             raise ValueError("resuming needs `out`, the folder of the sweep")
-        yield Ledger(count)
+        yield FinishedRuns(count)
         return
-    out = Path(out)
-    made, resumed = not out.exists(), folder.check_destination(out, resume, KIND)
-    with folder.claim(out, settings(), resume, KIND):
-        ledger = Ledger(count, out)
-        try:
-            yield ledger
-        finally:
-            if not (resumed or ledger.parts):
-                ledger.out = None  # or a block that is still under way would bring the folder back
-                with contextlib.suppress(OSError):
-                    folder.settings_file(out, KIND).unlink()
-                    (out / folder.LOCK).unlink()
-                    if made:
-                        out.rmdir()
+    finished = FinishedRuns(count)
+
+    def has_results() -> bool:
+        if not finished.parts:
+            finished.out = None  # or a block that is still under way would bring the folder back
+        return bool(finished.parts)
+
+    with folder.claim(out, settings(), resume, has_results, KIND):
+        finished = FinishedRuns(count, Path(out))
+        yield finished

@@ -1,0 +1,54 @@
+"""The one episode player: it steps any `Env` and collects the pictures that it draws."""
+
+import contextlib
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from PIL import Image
+
+from jaxrl_algorithms.env import Env, declared, evaluation_key, evaluation_mode
+from jaxrl_algorithms.tuning import parallel
+from jaxrl_assist.environments.registry import bridge_of
+from jaxrl_assist.storage.matching import matched
+
+MAX_FRAME_RATE = 20  # faster simulators skip frames: drawing costs far more than stepping
+
+
+class Episode(NamedTuple):
+    frames: list[Image.Image]
+    frame_seconds: float
+    steps: int
+    total_reward: float
+
+
+def play(policy: Any, env: Env, seed: int, seconds: float) -> Episode:
+    """Play the first environment of `env` for one evaluation episode, or for `seconds` of it.
+
+    The policy is called outside `jit`, on one observation with no batch axis.
+    """
+    if not (draw := declared(env, "render")):
+        raise ValueError("this environment draws nothing: it needs a method `render(state)`")
+    rate = declared(env, "frame_rate") or MAX_FRAME_RATE
+    stride, act, bridge = math.ceil(rate / MAX_FRAME_RATE), matched(policy, env), bridge_of(env)
+
+    @partial(parallel.jit, once=True)
+    def step(state: Any, action: Any) -> Any:
+        return env.step(state, jax.lax.broadcast(action, (env.num_envs,)))
+
+    with evaluation_mode(), bridge.own_errors() if bridge else contextlib.nullcontext():
+        key = evaluation_key(np.uint32(seed % 2**32))
+        state, obs = parallel.jit(lambda key: env.reset(key, 0), once=True)(key)
+        carry, total, frames = act.initial_carry, 0.0, []
+        for time in range(max(round(seconds * rate), 1)):
+            if time % stride == 0:
+                frames.append(Image.fromarray(np.asarray(draw(state), np.uint8)).convert("RGB"))
+            action, carry = act(jax.tree.map(lambda x: np.asarray(x)[0], obs), carry, batch_axes=0)
+            state, result = step(state, np.asarray(action, env.action_space.dtype))
+            result = jax.device_get(result)
+            obs, total = result.obs, total + float(result.reward[0])
+            if result.restarted[0]:
+                break
+    return Episode(frames, stride / rate, time + 1, total)
