@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
 
 from jaxrl_bridges.opensim.gait import GaitPotential, synthetic_gait
 from jaxrl_bridges.opensim.gait_files import read_gait
@@ -40,6 +41,15 @@ def wide(values=None, name="{side}_{joint}_{axis}", axes="xy", delimiter=","):
     spell = name.format if isinstance(name, str) else name
     names = [spell(side=s, joint=j, axis=a) for s, j in PARTS for a in axes]
     return table(names, pixels() if values is None else values, delimiter)
+
+
+def swap(values, frames, joints):
+    """With left for right at these joints: 0 is the hip, 1 the knee and 2 the ankle."""
+    for joint in joints:
+        values[frames, 2 * joint : 2 * joint + 2] = values[frames, 2 * joint : 2 * joint + 2][
+            :, ::-1
+        ]
+    return values
 
 
 def with_confidence():
@@ -92,6 +102,8 @@ GOOD = {
     "mot with spaces": motion(np.degrees(angles())).replace("\t", "   "),
     "old mot": motion(np.degrees(angles()), ""),
     "positive knees": motion(np.degrees(angles()) * [1, 1, 1, -1, -1]),
+    "hips that count extension": motion(np.degrees(angles()) * [1, -1, -1, 1, 1]),
+    "straight knees at 180": motion(np.degrees(angles()) + np.array([0, 0, 0, 180, 180])),
     "states": motion(angles(), "inDegrees=no\n", [f"/jointset/j/{n}/value" for n in ANGLES]),
 }
 
@@ -128,11 +140,52 @@ def test_lost_points_cost_only_their_frames(read):
         assert_allclose(read(text.replace("nan", missing)), GAIT[3:], atol=1e-4)
 
 
-def test_fractions_of_the_frame_need_its_shape(read):
-    text = wide(pixels() / [1920, 1080])
+@pytest.mark.parametrize("heading", [0, 40, 90, 180, -120])
+def test_a_walk_may_head_anywhere(read, heading):
+    pelvis = Rotation.from_euler("YZ", [np.radians(heading), -0.1]).as_euler("ZXY")
+    values = np.c_[angles()[:, 1:], np.tile(pelvis, (len(GAIT), 1))]
+    names = [*ANGLES[1:], "pelvis_tilt", "pelvis_list", "pelvis_rotation"]
+    text = motion(values, "inDegrees=no\n", [f"/jointset/j/{name}/value" for name in names])
+    assert_allclose(read(text), GAIT, atol=1e-4)
+
+
+def test_a_walk_in_three_dimensions_may_turn(read):
+    body = np.dstack([points() - points()[:, :1], np.tile([-0.1, 0.1], (len(GAIT), 3))])
+    turns = Rotation.from_euler("y", np.linspace(2.5, 4.5, len(GAIT))[:, None]).as_matrix()
+    assert_allclose(read(wide(body @ turns + 3, axes="xyz")), GAIT, atol=1e-4)
+
+
+@pytest.mark.parametrize("joints", [[1], [2], [1, 2], [0, 1, 2]])
+@pytest.mark.parametrize("frames", [[0, 9, 14, 23], [2, 3, 4, 11, 12, 13, 14]])
+def test_frames_with_left_for_right_are_left_out(read, joints, frames):
+    wanted = np.delete(GAIT, frames, 0)
+    assert_allclose(read(wide(swap(pixels(), frames, joints))), wanted, atol=1e-4)
+
+
+def test_a_point_that_jumps_costs_its_frame_and_noise_costs_few(read):
+    values = pixels()
+    values[5, 4] += 150
+    assert_allclose(read(wide(values)), np.delete(GAIT, 5, 0), atol=1e-4)
+    assert len(read(wide(pixels() + np.random.default_rng(0).normal(0, 3, values.shape)))) > 21
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1, 0.3), (2, -1), ([1, -1], [0, 1])])
+def test_fractions_of_the_frame_need_its_shape(read, scale, shift):
+    text = wide(pixels() / [1920, 1080] * scale + shift)
     assert_allclose(read(text, aspect=16 / 9), GAIT, atol=1e-4)
     with pytest.raises(ValueError, match="give gait_aspect"):
         read(text)
+
+
+def test_the_frames_shape_applies_to_the_files_that_need_it(tmp_path):
+    texts = [wide(pixels() / [19.2, 10.8]), GOOD["wide"], GOOD["metres"], GOOD["mot"]]
+    files = {speed: tmp_path / f"{speed}.csv" for speed in range(len(texts))}
+    for path, text in zip(files.values(), texts, strict=True):
+        path.write_text(text)
+    assert_allclose(GaitPotential(files, 16 / 9).gaits, [GAIT] * len(texts), atol=1e-4)
+    del files[0]
+    with pytest.raises(ValueError, match="gait_aspect has no effect"):
+        GaitPotential(files, 16 / 9)
 
 
 BAD = {
@@ -146,6 +199,8 @@ BAD = {
     "hardly swing": wide(np.tile(pixels()[:1], (20, 1, 1))),
     "keep one person": by_row() + by_row().partition("\n")[2],
     "inDegrees=no, but": motion(np.degrees(angles()), "inDegrees=no\n"),
+    "each hip's sign": motion(np.degrees(angles()) * [1, -1, 1, 1, 1]),
+    "change places": wide(swap(pixels(), slice(0, None, 2), [2])),
     "no column knee_angle_r": motion(angles()).replace("knee_angle_r", "other"),
     "workbook or not text": b"PK\x03\x04\x14\0\x06\0\x08\0\0\0!\0\xff",
     "no rows": wide(pixels()[:0]),

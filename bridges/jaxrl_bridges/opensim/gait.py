@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_bridges.opensim.gait_files import read_gait
+from jaxrl_bridges.opensim.gait_files import read_gaits
 
 SYNTHETIC_SPEEDS = (0.5, 0.75, 1.0, 1.25, 1.5, 1.75, 2.0, 3.0)
 TOLERANCE = 0.25  # radians of RMS error at which the potential has fallen to 1/e
@@ -43,9 +43,12 @@ class GaitPotential:
 
     def __init__(self, source: Any, aspect: float | None = None) -> None:
         if source == "synthetic":
+            if aspect is not None:
+                raise ValueError("gait_aspect has no effect on the synthetic gait: drop it")
             gaits = {speed: synthetic_gait(speed) for speed in SYNTHETIC_SPEEDS}
         else:
-            gaits = {speed: read_gait(path, aspect) for speed, path in _files(source).items()}
+            files = _files(source)
+            gaits = dict(zip(files, read_gaits(files.values(), aspect), strict=True))
         self.speeds = np.array(sorted(gaits))
         self.gaits = [gaits[s][:: math.ceil(len(gaits[s]) / MAX_POSES)] for s in sorted(gaits)]
 

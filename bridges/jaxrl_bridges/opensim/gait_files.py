@@ -1,16 +1,15 @@
 """Reads a reference gait from a pose tracker's CSV file or an OpenSim .mot or .sto file."""
 
-import math
 import os
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
+from jaxrl_bridges.opensim import gait_poses
 from jaxrl_bridges.text_table import TextTable, read_table, words
 
-MIN_FRAMES = 10
 MIN_CONFIDENCE = 0.2
-MIN_SWING = math.radians(5)  # of each thigh, from one extreme to the other
 
 SIDES = {"l": "left", "left": "left", "r": "right", "right": "right"}
 JOINTS = ("hip", "knee", "ankle")
@@ -18,6 +17,7 @@ AXES = ("x", "y", "z")
 CONFIDENCE = ("c", "conf", "confidence", "likelihood", "prob", "score", "vis", "visibility")
 LABELS = ("bodypart", "joint", "keypoint", "landmark", "name", "part")  # of one point a row
 ANGLES = ("hip_flexion_l", "hip_flexion_r", "knee_angle_l", "knee_angle_r")
+PELVIS = ("pelvis_tilt", "pelvis_list", "pelvis_rotation")  # each is 0 if it has no column
 NO_HEADER = (
     "no header names keypoints such as left_hip_x, left_knee_y and right_ankle_x "
     "(numbered ones need renaming), or angles such as hip_flexion_l and knee_angle_r"
@@ -27,21 +27,43 @@ Points = dict[str, np.ndarray]  # (frames,) by names such as "left hip x"; "c" i
 
 
 def read_gait(path: str | os.PathLike[str], aspect: float | None = None) -> np.ndarray:
-    """The poses (frames, 4) in a file, as `gait` defines them. Frames with a gap are left out.
+    """Read the reference gait in a file of keypoints or of joint angles.
 
-    Units, origin, frame rate and the direction of travel do not matter. `aspect` is the video's
-    width over its height, for keypoints that are fractions of the frame.
+    Units, origin, frame rate and the direction of travel do not matter.
+
+    Args:
+        path: a CSV, .mot or .sto file.
+        aspect: the video's width over its height, for keypoints that are fractions of the frame.
+
+    Returns:
+        (frames, 4): the angles in radians from straight down of the left thigh, right thigh, left
+        shank and right shank, positive where the lower end is ahead. Frames with a gap or a
+        tracking error are left out.
     """
+    return read_gaits([path], aspect)[0]
+
+
+def read_gaits(paths: Iterable[str | os.PathLike[str]], aspect: float | None) -> list[np.ndarray]:
+    """`read_gait` for each file. `aspect` applies to those that need it, and one must."""
     if aspect is not None and not (isinstance(aspect, int | float) and 0.1 <= aspect <= 10):
         raise ValueError(f"the aspect must be a number from 0.1 to 10, such as 1.778: {aspect!r}")
+    gaits, needs = zip(*(_read(path, aspect) for path in paths), strict=True)
+    if aspect is not None and not any(needs):
+        raise ValueError("gait_aspect has no effect, as no keypoints are fractions of a frame")
+    return list(gaits)
+
+
+def _read(path: str | os.PathLike[str], aspect: float | None) -> tuple[np.ndarray, bool]:
+    """The poses, and whether they needed `aspect`."""
     try:
         table = read_table(path, _is_header, NO_HEADER, decimal="either")
-        has_angles = any(_coordinate(name) in ANGLES for name in table.names)
-        poses = _from_angles(table) if has_angles else _from_points(_points(table), aspect)
-        _check_plausible(poses)
+        if not any(_coordinate(name) in ANGLES for name in table.names):
+            return gait_poses.from_keypoints(_legs(_points(table)), aspect)
+        stated = re.search(r"indegrees\W*(yes|true|no|false)", table.preamble.casefold())
+        degrees = stated[1] in ("yes", "true") if stated else None
+        return gait_poses.from_angles(_angles(table), degrees), False
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    return poses
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -58,24 +80,14 @@ def _coordinate(name: str) -> str:
     return "_".join(words(name))
 
 
-def _from_angles(table: TextTable) -> np.ndarray:
+def _angles(table: TextTable) -> np.ndarray:
     def column(name: str) -> np.ndarray:
         values = table.column(name, _coordinate)
         if values is None and name in ANGLES:
             raise ValueError(f"it has no column {name}")
         return np.zeros(len(table.lines)) if values is None else values
 
-    angles = _whole(np.stack([column(name) for name in (*ANGLES, "pelvis_tilt")], 1))
-    # A knee bends by over 2 pi degrees in any gait, and never by 2 pi radians.
-    degrees = np.percentile(abs(angles[:, 2:4]), 95) > 2 * math.pi
-    stated = re.search(r"indegrees\W*(yes|true|no|false)", table.preamble.casefold())
-    if stated and (stated[1] in ("yes", "true")) != degrees:
-        unit = "degrees" if degrees else "radians, or hardly move"
-        raise ValueError(f"its header says inDegrees={stated[1]}, but the knees are in {unit}")
-    angles = np.radians(angles) if degrees else angles
-    thighs, knees = angles[:, :2] + angles[:, 4:], angles[:, 2:4]
-    # Some models count the knee's flexion as positive, and others as negative.
-    return np.hstack([thighs, thighs - knees * np.sign(knees.mean(0))])
+    return np.stack([column(name) for name in ANGLES + PELVIS], 1)
 
 
 def _place(name: str) -> str | None:
@@ -134,7 +146,8 @@ def _points_by_row(table: TextTable) -> Points:
     return points
 
 
-def _from_points(points: Points, aspect: float | None) -> np.ndarray:
+def _legs(points: Points) -> np.ndarray:
+    """(frames, 6, 2 or 3), with NaN for each point that was lost."""
     parts = [f"{side} {joint}" for joint in JOINTS for side in ("left", "right")]
     for key in (f"{part} {axis}" for part in parts for axis in "xy"):
         if key not in points:
@@ -145,46 +158,4 @@ def _from_points(points: Points, aspect: float | None) -> np.ndarray:
         # Trackers write 0, 0 or -1, -1 for a point that they lost.
         lost = np.isin(legs[:, index, 0], (0, -1)) & (legs[:, index, 0] == legs[:, index, 1])
         legs[lost | (points.get(f"{part} c", 1.0) < MIN_CONFIDENCE), index] = np.nan
-    legs = _whole(legs)
-    segments = legs[:, 2:] - legs[:, :-2]  # (frames, 4, axes)
-    drop = np.median(segments, (0, 1))
-    in_frame = np.mean(abs(legs[..., :2] - 0.5) <= 0.5) > 0.95 and drop[1] > abs(drop[0])
-    if in_frame and aspect is None:
-        raise ValueError(
-            "its keypoints are fractions of the frame, which distorts angles: "
-            "give gait_aspect, the video's width over its height"
-        )
-    if in_frame:
-        segments, drop = segments[..., :2] * [aspect, 1], drop[:2]
-    vertical = int(abs(drop).argmax())
-    down, level = (
-        segments[..., vertical] * np.sign(drop[vertical]),
-        np.delete(segments, vertical, 2),
-    )
-    swing = (level - level.mean(0)).reshape(-1, level.shape[2])
-    poses = np.arctan2(level @ np.linalg.eigh(swing.T @ swing)[1][:, -1], down)
-    # Knees bend backwards, which tells which way the person faces.
-    bend = (poses[:, :2] - poses[:, 2:]).mean(1)
-    bent = bend[abs(bend) > np.median(abs(bend))]
-    if bent.size and 0.15 < np.mean(bent > 0) < 0.85:
-        raise ValueError("the knees bend both ways: keep one pass, filmed from the side")
-    return poses * np.sign(bend.sum())
-
-
-def _whole(frames: np.ndarray) -> np.ndarray:
-    whole = frames[np.isfinite(frames).reshape(len(frames), -1).all(1)]
-    if len(whole) < MIN_FRAMES:
-        raise ValueError(
-            f"{len(whole)} of its {len(frames)} frames show both legs whole and with confidence: "
-            f"a gait needs {MIN_FRAMES}"
-        )
-    return whole
-
-
-def _check_plausible(poses: np.ndarray) -> None:
-    if np.ptp(poses[:, :2], axis=0).min() < MIN_SWING:
-        raise ValueError(
-            "the legs hardly swing: a gait must be a walk or a run, seen from the side"
-        )
-    if np.percentile(abs(poses[:, :2]), 95) > math.pi / 2:
-        raise ValueError("the thighs rise above the hips: check the columns' names and units")
+    return legs
