@@ -1,6 +1,8 @@
 """The environments as Gymnasium users meet them."""
 
+import copy
 import os
+import pickle
 import subprocess
 import sys
 
@@ -12,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxrl_bridges.opensim import NAMES
 from jaxrl_bridges.opensim.library import model_path, opensim
-from jaxrl_bridges.opensim.tasks import Arm, Prosthetics, Task
+from jaxrl_bridges.opensim.tasks import Arm, Task
 
 RECIPE = {"observation": "relative", "features": True, "gait": "synthetic", "gamma": 0.9}
 HALF = np.full(19, 0.5)
@@ -47,9 +49,11 @@ before = dict(os.environ)
 env = gymnasium.make("opensim/Run-v1")
 env.reset()
 env.step(env.action_space.sample())
+from jaxrl_bridges.opensim.challenge import L2RunEnv
+L2RunEnv().reset()
 assert dict(os.environ) == before
 """
-    clean = {name: os.environ[name] for name in ("PATH", "HOME")}
+    clean = {name: os.environ[name] for name in {"PATH", "HOME", "PYTHONPATH"} & set(os.environ)}
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, env=clean, text=True, capture_output=True
     )
@@ -138,20 +142,20 @@ def test_environments_may_share_a_task(make):
     assert env.step(HALF[:6])[4] == wanted
 
 
-@pytest.mark.parametrize("own_model", [False, True])  # each has its own integrator
-def test_a_failed_integration_costs_one_episode(make, capfd, own_model):
-    model = model_path(Prosthetics().model_file) if own_model else None
-    env = make(fidelity="fast", model_file=model)
+@pytest.mark.parametrize("task", ["Prosthetics-v2", "Arm-v1"])  # each has its own integrator
+def test_a_failed_integration_costs_one_episode(make, capfd, task):
+    env = make(task, fidelity="fast")
+    action = HALF[: env.action_space.shape[0]]
     env.reset(seed=0)
-    wanted = env.step(HALF)[0]
-    saved = env.save_state()
-    saved.moment.variables[17:34] = 1e6  # the speeds
+    wanted = env.step(action)[0]
+    saved, coordinates = env.save_state(), env.sim.state.getNQ()
+    saved.moment.variables[coordinates : 2 * coordinates] = 1e6  # the speeds
     env.restore_state(saved)
-    obs, reward, terminated, truncated, info = env.step(HALF)
+    obs, reward, terminated, truncated, info = env.step(action)
     assert (reward, terminated, truncated, info["failed"]) == (0, False, True, 1)
     assert np.isfinite(obs).all()
     env.reset(seed=0)
-    assert_array_equal(env.step(HALF)[0], wanted)
+    assert_array_equal(env.step(action)[0], wanted)
     assert capfd.readouterr() == ("", "")
 
 
@@ -188,7 +192,7 @@ def test_a_task_of_your_own_drives_motors_as_well_as_muscles(make, tmp_path):
         return env.step([0] * 6 + [torque])[1]
 
     assert lifted(-20) < lifted(0) < lifted(20) == lifted(99)
-    with pytest.raises(ValueError, match="needs 'pelvis' among the model's bodies"):
+    with pytest.raises(ValueError, match="no pelvis with two legs"):
         make(model_file=path)
     path.write_text("not a model")
     with pytest.raises(ValueError, match="cannot load"):
@@ -203,6 +207,10 @@ def test_a_task_of_your_own_drives_motors_as_well_as_muscles(make, tmp_path):
         ("Arm-v1", {"gait": "synthetic", "gamma": 0.9}, "two legs"),
         ("Run-v1", {"reward": "speed"}, "reward must be"),
         ("Run-v1", {"gait": "synthetic"}, "gamma"),
+        ("Run-v1", {"gamma": 0.9}, "gamma has no effect"),
+        ("Run-v1", {"gait_weight": 10}, "gait_weight has no effect"),
+        ("Run-v1", {"gait_aspect": 1.5}, "gait_aspect has no effect"),
+        ("Run-v1", {"gait": "synthetic", "gamma": 0.9, "gait_aspect": 1.5}, "has no effect"),
         ("Run-v1", {"action_repeat": 0}, "action_repeat"),
         ("Run-v1", {"features": "no"}, "features"),
         ("Run-v1", {"fidelity": "best"}, "fidelity"),
@@ -218,6 +226,17 @@ def test_bad_actions_are_refused(walker, action):
     walker.reset()
     with pytest.raises(ValueError, match="19 finite numbers"):
         walker.step(action)
+
+
+def test_reset_takes_no_options(walker):
+    with pytest.raises(ValueError, match=r"no options.*pose"):
+        walker.reset(options={"pose": 0})
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_no_copy_can_step_the_original(walker, duplicate):
+    with pytest.raises(TypeError, match="save_state"):
+        duplicate(walker)
 
 
 def test_the_picture_shows_the_muscles_at_work(walker):

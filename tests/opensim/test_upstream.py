@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 from scipy.stats import ks_2samp
 
 from benchmarks.osim_rl import make_osim_rl
-from jaxrl_bridges.opensim.challenge import ProstheticsEnv
 from jaxrl_bridges.opensim.tasks import ProstheticsRound2
 
 RECORDINGS = np.load(Path(__file__).with_name("recordings.npz"))
+pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")  # from osim-rl's spaces
 CLOSE = {"atol": 1e-6, "rtol": 0}
 
 
@@ -41,18 +41,24 @@ def test_recordings_are_reproduced_one_after_another(make):
     ("model", "prosthetic", "difficulty"),
     [("3D", True, 1), ("3D", False, 0), ("2D", True, 0), ("2D", False, 1)],
 )
-def test_a_challenge_script_sees_what_upstream_showed(make, model, prosthetic, difficulty):
-    ours = ProstheticsEnv(visualize=False)
-    ours.change_model(model, prosthetic, difficulty)
-    ours.step(ours.action_space.sample())
+def test_both_interfaces_show_what_upstream_showed(make, model, prosthetic, difficulty):
+    from jaxrl_bridges.opensim.challenge import ProstheticsEnv
+
+    script = ProstheticsEnv(visualize=False)
+    script.change_model(model, prosthetic, difficulty)
+    script.step(script.action_space.sample())
+    variant = {"planar": model == "2D", "prosthetic": prosthetic}
+    env = make(f"Prosthetics-v{difficulty + 1}", observation="osim-rl", **variant)
     theirs = make_osim_rl("ProstheticsEnv", model, prosthetic, difficulty=difficulty)
-    assert_same_dictionary(ours.reset(project=False), theirs.reset(project=False))
-    for action in np.random.default_rng(0).uniform(-0.2, 1.2, (6, *ours.action_space.shape)):
-        (obs, *rest), (wanted, *wanted_rest) = ours.step(action), theirs.step(action)
-        assert_same_dictionary(obs, wanted)
-        assert_allclose(rest[:2], wanted_rest[:2], **CLOSE)
-    assert_same_dictionary(ours.get_state_desc(), theirs.get_state_desc())
-    assert ours.time_limit == theirs.time_limit
+    env.reset(seed=0)
+    assert_same_dictionary(script.reset(project=False), theirs.reset(project=False))
+    for action in np.random.default_rng(0).uniform(-0.2, 1.2, (4, *env.action_space.shape)):
+        wanted = np.hstack(theirs.step(action)[:3])
+        for ours in (script, env):
+            assert_allclose(np.hstack(ours.step(action)[:3]), wanted, **CLOSE)
+    for ours in (script, env):
+        assert_same_dictionary(ours.get_state_desc(), theirs.get_state_desc())
+    assert script.time_limit == env.task.steps == theirs.time_limit
 
 
 @pytest.mark.parametrize(("task", "upstream"), [("Run-v1", "L2RunEnv"), ("Arm-v1", "Arm2DEnv")])

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from jaxrl_bridges.opensim.library import opensim
-from jaxrl_bridges.opensim.readout import xyz
+from jaxrl_bridges.opensim.readout import body_of, sphere_centre, xyz
 from jaxrl_bridges.opensim.simulation import STEP_SECONDS, Simulation
 
 WIDTH, HEIGHT, KEY_HEIGHT = 640, 480, 24
@@ -26,9 +26,9 @@ class Stroke(NamedTuple):
 def draw(sim: Simulation, target: np.ndarray) -> np.ndarray:
     """(HEIGHT, WIDTH, 3) uint8. Muscles go from blue to red as they activate."""
     strokes = _muscles(sim) + _skeleton(sim)
-    walker = "pelvis" in sim.parts["bodies"]
+    walker = "pelvis" in sim.anatomy.bodies
     if walker:
-        x, _, z = sim.read("body_pos", "pelvis")
+        x, _, z = sim.read("body_pos", sim.anatomy.pelvis)
         centre, span = np.array([x, 0.88, z]), 2.1
     else:
         centre, span = np.array(_joints(sim)[0][1]) - [0, 0.1, 0], 1.5
@@ -88,36 +88,40 @@ def _joints(sim: Simulation) -> list[tuple[str, list[float], str]]:
     """Each joint's parent body, position and child body."""
     return [
         (
-            joint.getParentFrame().findBaseFrame().getName(),
+            body_of(joint.getParentFrame()),
             xyz(joint.getChildFrame().getPositionInGround(sim.state)),
-            joint.getChildFrame().findBaseFrame().getName(),
+            body_of(joint.getChildFrame()),
         )
-        for joint in sim.model.getJointSet()
+        for joint in sim.parts["joint_objects"].values()
     ]
 
 
 def _skeleton(sim: Simulation) -> list[Stroke]:
-    """A bone runs from a body's own joint to each joint, marker and contact sphere on it."""
+    """A bone runs from a body's own joint to each joint, marker and contact sphere on it.
+
+    On a body with none of those, it runs to the centre of mass.
+    """
     joints, state = _joints(sim), sim.state
     roots = {child: point for _, point, child in joints}
     ends = [(parent, point, 0.0) for parent, point, _ in joints]
     for marker in sim.parts["markers"].values():
-        body = marker.getParentFrame().findBaseFrame().getName()
+        body = body_of(marker.getParentFrame())
         ends.append((body, xyz(marker.getLocationInGround(state)), 0.0))
-    for shape in sim.model.getContactGeometrySet():
-        if sphere := opensim().ContactSphere.safeDownCast(shape):
-            frame = sphere.getFrame()
-            point = xyz(frame.findStationLocationInGround(state, sphere.get_location()))
-            ends.append((frame.findBaseFrame().getName(), point, sphere.getRadius()))
-    strokes = []
-    for body, point, radius in sorted(ends, key=lambda end: not end[0].endswith("_l")):
-        if body in roots:
-            colour = PROSTHESIS if "pros" in body else FAR_BONE if body.endswith("_l") else BONE
+    for sphere in sim.parts["spheres"].values():
+        ends.append((body_of(sphere.getFrame()), sphere_centre(sphere, state), sphere.getRadius()))
+    for body in sorted(roots.keys() - {end[0] for end in ends}):
+        part = sim.parts["bodies"][body]
+        ends.append((body, xyz(part.findStationLocationInGround(state, part.getMassCenter())), 0.0))
+    strokes, left = [], {*sim.anatomy.legs.get("l", []), *(b for b in roots if b.endswith("_l"))}
+    for body, point, radius in sorted(ends, key=lambda end: end[0] not in left):
+        if body in roots and body not in sim.anatomy.carriers:
+            colour = PROSTHESIS if "pros" in body else FAR_BONE if body in left else BONE
             strokes += [
                 Stroke([roots[body], point], 0.012, colour),
                 Stroke([point], radius, colour),
             ]
-    for body, radius, colour in (("head", 0.09, BONE), ("target", 0.025, TARGET)):
+    head = sim.anatomy.bodies.get("head", "head")
+    for body, radius, colour in ((head, 0.09, BONE), ("target", 0.025, TARGET)):
         if body in roots:
             strokes.append(Stroke([sim.read("body_pos", body)], radius, colour))
     return strokes
@@ -126,8 +130,10 @@ def _skeleton(sim: Simulation) -> list[Stroke]:
 def _muscles(sim: Simulation) -> list[Stroke]:
     strokes = []
     for muscle in sim.parts["muscles"].values():
-        path = muscle.getGeometryPath().getPathPointSet()
-        points = [xyz(p.getLocationInGround(sim.state)) for p in path if p.isActive(sim.state)]
+        if not (path := opensim().GeometryPath.safeDownCast(muscle.getPath())):
+            continue  # a path that is a fitted function has a length, but no points
+        active = [point for point in path.getPathPointSet() if point.isActive(sim.state)]
+        points = [xyz(point.getLocationInGround(sim.state)) for point in active]
         colour = SLACK + np.subtract(TENSE, SLACK) * np.clip(muscle.getActivation(sim.state), 0, 1)
         strokes.append(Stroke(points, 0.004, tuple(colour.astype(int).tolist())))
     return strokes

@@ -9,13 +9,28 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl_bridges.opensim import pelvis
+from jaxrl_bridges.opensim import integrators, pelvis
 from jaxrl_bridges.opensim.gait import GaitPotential, shaping
 from jaxrl_bridges.opensim.library import model_path
 from jaxrl_bridges.opensim.simulation import STEP_SECONDS, Moment, Simulation, load_model
-from jaxrl_bridges.opensim.tasks import Prosthetics, ProstheticsRound2, Task, Walker, look_up
+from jaxrl_bridges.opensim.tasks import (
+    Arm,
+    Prosthetics,
+    ProstheticsRound2,
+    Run,
+    Task,
+    Walker,
+    look_up,
+)
 
 OBSERVATIONS = ("flat", "osim-rl", "dict", "relative")
+# What "fast" means for each task on its own model.
+FAST_INTEGRATORS: dict[type, integrators.Integrator] = {
+    Prosthetics: integrators.CHEBYSHEV,
+    ProstheticsRound2: integrators.CHEBYSHEV,
+    Run: integrators.BOUNDED_EULER,
+    Arm: integrators.BOUNDED_EULER,
+}
 
 
 class Snapshot(NamedTuple):
@@ -59,7 +74,7 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         reward: str = "challenge",
         reward_scale: float = 1.0,
         gait: Any = None,
-        gait_weight: float = 10.0,
+        gait_weight: float | None = None,
         gait_aspect: float | None = None,
         gamma: float | None = None,
         render_mode: str | None = None,
@@ -71,6 +86,7 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         if variant and (model_file or isinstance(task, Task)):
             raise ValueError("planar and prosthetic choose among osim-rl's own models: drop them")
         self.task = task if isinstance(task, Task) else look_up(task, **variant)
+        _choose("fidelity", fidelity, ("reference", "fast"))
         _choose("observation", observation, OBSERVATIONS)
         _choose("reward", reward, self.task.rewards)
         _choose("render_mode", render_mode, (None, "rgb_array"))
@@ -78,6 +94,10 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         _within("reward_scale", reward_scale, 1e-9, 1e9)
         if features and observation in ("osim-rl", "dict"):
             raise ValueError('features go with the observations "flat" and "relative"')
+        of_gait = {"gait_weight": gait_weight, "gait_aspect": gait_aspect, "gamma": gamma}
+        if gait is None and (idle := [name for name, x in of_gait.items() if x is not None]):
+            raise ValueError(f"{idle[0]} has no effect without gait: give a gait, or drop it")
+        gait_weight = 10.0 if gait_weight is None else gait_weight
         if gait is not None:
             if not isinstance(self.task, Walker):
                 raise ValueError("gait is for tasks on two legs")
@@ -90,19 +110,25 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         self.render_mode = render_mode
         self.metadata = self.metadata | {"render_fps": 1 / (STEP_SECONDS * action_repeat)}
 
-        stiff = model_file is None and type(self.task) in (Prosthetics, ProstheticsRound2)
+        fast = FAST_INTEGRATORS.get(type(self.task)) if model_file is None else None
         if model_file is None:
             if self.task.model_file is None:
                 raise ValueError("this task has no model of its own: give model_file")
             model_file = model_path(self.task.model_file)
         model = load_model(model_file)
         self.task.prepare(model)
-        self.sim = Simulation(model, fidelity, stiff)
+        self.sim = Simulation(model, fast if fidelity == "fast" else integrators.REFERENCE)
         self.action_space = spaces.Box(*np.array([self.sim.low, self.sim.high], np.float32))
         self._begin(self.task.targets(np.random.default_rng(0)))
         self.observation_space = _space_of(self._observe())
         self._potential()  # a model that lacks a part fails here, and not in mid-run
         self._playing = False
+
+    def __getstate__(self) -> None:
+        raise TypeError(
+            "an OpenSim environment cannot be copied or pickled: "
+            "make another, and pass save_state() to its restore_state()"
+        )
 
     @property
     def target(self) -> np.ndarray:
@@ -111,6 +137,10 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, float]]:
+        if options:
+            raise ValueError(
+                f"reset takes no options, and was given {', '.join(map(str, options))}"
+            )
         super().reset(seed=seed)
         self._begin(self.task.targets(self.np_random))
         return self._observe(), self._info(0.0, failed=False)
@@ -198,7 +228,7 @@ def _choose(name: str, value: Any, choices: tuple[Any, ...]) -> None:
 
 
 def _within(name: str, value: Any, low: float, high: float, kind: type = Real) -> None:
-    if not (isinstance(value, kind) and low <= value <= high):  # type: ignore[operator]
+    if not (isinstance(value, kind) and not isinstance(value, bool) and low <= value <= high):  # type: ignore[operator]
         what = "a whole number" if kind is Integral else "a number"
         raise ValueError(f"{name} must be {what} from {low:g} to {high:g}, not {value!r}")
 

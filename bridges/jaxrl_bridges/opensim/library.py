@@ -1,8 +1,10 @@
 """Imports OpenSim without its side effects, and finds osim-rl's model files."""
 
+import contextlib
 import ctypes
 import functools
 import importlib.util
+import io
 import os
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,18 @@ def model_path(file_name: str) -> Path:
     return path
 
 
+def import_quietly(name: str) -> Any:
+    """Import a module of the `opensim` extra, with nothing printed and `os.environ` unchanged."""
+    before = dict(os.environ)
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):
+            return require(name, "opensim")
+    finally:
+        for added in os.environ.keys() - before.keys():
+            del os.environ[added]
+        os.environ.update(before)
+
+
 @functools.cache
 def opensim() -> Any:
     """The `opensim` module, with its log off and the process's environment variables unchanged."""
@@ -33,12 +47,6 @@ def opensim() -> Any:
     engine = package_folder("opensim") / "libosimActuators.so"
     if engine.is_file():
         ctypes.CDLL(str(engine))
-    before = dict(os.environ)
-    try:
-        module = require("opensim", "opensim")
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
+    module = import_quietly("opensim")
     module.Logger.setLevelString("off")
     return module

@@ -12,15 +12,15 @@ CREEPING = 0.1  # m/s; below this a path has hardly a direction, and its turning
 
 def relative(sim: Simulation, target: np.ndarray) -> np.ndarray:
     """Posture, motion, muscles and the target velocity, in axes that follow the heading."""
-    axes = _pelvis_axes(sim)
-    others = [name for name in sim.parts["bodies"] if name != "pelvis"]
-    place, velocity = sim.read("body_pos", "pelvis"), sim.read("body_vel", "pelvis")
+    axes, pelvis = _pelvis_axes(sim), sim.anatomy.pelvis
+    others = [name for name in _bodies(sim) if name != pelvis]
+    place, velocity = sim.read("body_pos", pelvis), sim.read("body_vel", pelvis)
     places = [sim.read("body_pos", name) for name in others] + [sim.read("misc", "mass_center_pos")]
     speeds = [sim.read("body_vel", name) for name in others] + [sim.read("misc", "mass_center_vel")]
     vectors = np.vstack(
         [
             velocity,
-            sim.read("body_vel_rot", "pelvis"),
+            sim.read("body_vel_rot", pelvis),
             np.subtract(places, place),
             np.subtract(speeds, velocity),
             target.reshape(-1, 3),
@@ -30,7 +30,7 @@ def relative(sim: Simulation, target: np.ndarray) -> np.ndarray:
         value
         for name, joint in sim.parts["joints"].items()
         for coordinate in joint
-        if name != "ground_pelvis" and not coordinate.getDefaultLocked()
+        if name not in sim.anatomy.root_joints and not coordinate.getDefaultLocked()
         for value in (coordinate.getValue(sim.state), coordinate.getSpeedValue(sim.state))
     ]
     muscles = sim.each("muscles", "getActivation") + sim.each("muscles", "getNormalizedFiberLength")
@@ -41,24 +41,38 @@ def features(sim: Simulation) -> np.ndarray:
     """Each body's acceleration, then the turning rates of the pelvis and of the walker's path."""
     vx, _, vz = sim.read("misc", "mass_center_vel")
     ax, _, az = centre = sim.read("misc", "mass_center_acc")
-    accelerations = [sim.read("body_acc", name) for name in sim.parts["bodies"]] + [centre]
+    accelerations = [sim.read("body_acc", name) for name in _bodies(sim)] + [centre]
     path = (vz * ax - vx * az) / (vx**2 + vz**2 + CREEPING**2)
-    turning = [sim.read("body_vel_rot", "pelvis")[1], path]
+    turning = [sim.read("body_vel_rot", sim.anatomy.pelvis)[1], path]
     return np.append(np.array(accelerations) @ _level(_pelvis_axes(sim)), turning)
 
 
 def leg_pose(sim: Simulation) -> np.ndarray:
-    """(4,) as in a row of a reference gait."""
-    pitch = math.asin(np.clip(_pelvis_axes(sim)[1, 0], -1, 1))
-    thighs = np.array([pitch + sim.read("joint_pos", f"hip_{side}")[0] for side in "lr"])
-    knees = [sim.read("joint_pos", f"knee_{side}")[0] for side in "lr"]
-    return np.append(thighs, thighs + knees)
+    """The angles (4,) of both thighs and shanks, as in a row of a reference gait.
+
+    They are measured on the bodies, so it does not matter how the model defines its coordinates.
+    """
+    if not sim.anatomy.segments:
+        raise ValueError(
+            "gait needs two legs, each with a hip and a knee, and the model lacks them"
+        )
+    pelvis, angles = _pelvis_axes(sim), []
+    for side in "lr":
+        above, angle = pelvis, math.asin(np.clip(pelvis[1, 0], -1, 1))
+        for body, upright in sim.anatomy.segments[side]:
+            axes = rotation(sim.parts["bodies"][body], sim.state) @ upright
+            back, up, _ = axes[:, 1] @ above * [-1, 1, 1]
+            above, angle = axes, angle + math.atan2(back, up)
+            angles.append(angle)
+    return np.array(angles[::2] + angles[1::2])
+
+
+def _bodies(sim: Simulation) -> list[str]:
+    return [name for name in sim.parts["bodies"] if name not in sim.anatomy.carriers]
 
 
 def _pelvis_axes(sim: Simulation) -> np.ndarray:
-    if "pelvis" not in sim.parts["bodies"]:
-        raise ValueError("this option needs 'pelvis' among the model's bodies")
-    return rotation(sim.parts["bodies"]["pelvis"], sim.state)
+    return rotation(sim.parts["bodies"][sim.anatomy.pelvis], sim.state)
 
 
 def _level(axes: np.ndarray) -> np.ndarray:

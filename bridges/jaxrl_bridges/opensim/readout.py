@@ -5,6 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl_bridges.opensim.library import opensim
+
+Parts = dict[str, dict[str, Any]]  # by kind, and then by name
+CLASSES = {
+    "actuators": "Actuator",
+    "bodies": "Body",
+    "forces": "Force",
+    "joint_objects": "Joint",
+    "markers": "Marker",
+    "muscles": "Muscle",
+    "spheres": "ContactSphere",
+}
+
 
 class Group(NamedTuple):
     kind: str  # of the parts that it has an entry for
@@ -12,19 +25,22 @@ class Group(NamedTuple):
     needs_forces: bool = False
 
 
-def find_parts(model: Any) -> dict[str, dict[str, Any]]:
-    """The parts of a model by kind and name. A joint is the list of its coordinates."""
-    sets = {
-        "bodies": model.getBodySet(),
-        "coordinates": model.getCoordinateSet(),
-        "forces": model.getForceSet(),
-        "markers": model.getMarkerSet(),
-        "muscles": model.getMuscles(),
-    }
-    parts = {kind: {part.getName(): part for part in found} for kind, found in sets.items()}
+def find_parts(model: Any) -> Parts:
+    """The parts of an `opensim.Model`, wherever they are in its tree of components.
+
+    An entry of "joints" is the list of that joint's coordinates. A muscle or other force that
+    shares its name with an earlier one is listed under its path.
+    """
+    components = list(model.getComponentsList())
+    parts: Parts = {kind: {} for kind in CLASSES}
+    for kind, found in parts.items():
+        for part in filter(None, map(getattr(opensim(), CLASSES[kind]).safeDownCast, components)):
+            name = part.getName()
+            found[part.getAbsolutePathString() if name in found else name] = part
+    parts["coordinates"] = {part.getName(): part for part in model.getCoordinateSet()}
     parts["joints"] = {
-        joint.getName(): [joint.get_coordinates(i) for i in range(joint.numCoordinates())]
-        for joint in model.getJointSet()
+        name: [joint.get_coordinates(i) for i in range(joint.numCoordinates())]
+        for name, joint in parts["joint_objects"].items()
     }
     parts["totals"] = {
         "mass_center_pos": model.calcMassCenterPosition,
@@ -32,6 +48,15 @@ def find_parts(model: Any) -> dict[str, dict[str, Any]]:
         "mass_center_acc": model.calcMassCenterAcceleration,
     }
     return parts
+
+
+def body_of(frame: Any) -> str:
+    """The name of the body, or the ground, that a frame is fixed to."""
+    return frame.findBaseFrame().getName()
+
+
+def sphere_centre(sphere: Any, state: Any) -> list[float]:
+    return xyz(sphere.getFrame().findStationLocationInGround(state, sphere.get_location()))
 
 
 def xyz(vector: Any) -> list[float]:

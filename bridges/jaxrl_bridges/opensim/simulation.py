@@ -1,28 +1,20 @@
-"""The thin core: any .osim model, driven by one control for each actuator."""
+"""Simulates any .osim model, under the controls that it is given."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_bridges.opensim import chebyshev, readout
+from jaxrl_bridges.opensim import integrators, readout
+from jaxrl_bridges.opensim.anatomy import Anatomy
+from jaxrl_bridges.opensim.chebyshev import BLOWN_UP
 from jaxrl_bridges.opensim.library import opensim
 
 STEP_SECONDS = 0.01
 MAX_MODEL_BYTES = 2**26
-
-
-class Integrator(NamedTuple):
-    method: str
-    accuracy: float
-    least_step: float | None  # seconds; it bounds the work of one step
-
-
-FIDELITIES = {
-    "reference": Integrator("RungeKuttaMerson", 5e-5, None),
-    "fast": Integrator("SemiExplicitEuler2", 1e-2, 5e-5),
-}
+TRIAL_STEPS, TRIAL_TOLERANCE = 3, 0.005  # the tolerance is in radians or metres
 
 
 class Moment(NamedTuple):
@@ -34,15 +26,23 @@ class Moment(NamedTuple):
 
 
 def load_model(path: str | os.PathLike[str]) -> Any:
-    """An `opensim.Model`."""
+    """The `opensim.Model` in a .osim file, less the controllers that were saved with it.
+
+    OpenSim sums the outputs of all controllers, so a saved one would add to every action.
+    """
     if Path(path).stat().st_size > MAX_MODEL_BYTES:
         raise ValueError(f"{path} is over {MAX_MODEL_BYTES >> 20} MB, too large for a model")
     try:
         model = opensim().Model(os.fspath(path))
+        model.updControllerSet().clearAndDestroy()
         model.initSystem()
     except RuntimeError as error:
         reason = " ".join(str(error).rpartition("const &)':")[2].split())
         raise ValueError(f"OpenSim cannot load {path}: {reason}") from None
+    for controller in filter(
+        None, map(opensim().Controller.safeDownCast, model.getComponentsList())
+    ):
+        controller.setEnabled(False)  # it is outside the ControllerSet, and cannot be removed
     return model
 
 
@@ -50,51 +50,64 @@ class Simulation:
     """A model that advances by 0.01 s at a time.
 
     Args:
-        stiff: let "fast" use `chebyshev`, which is blind to time and events, and lets
-            constraints other than locked coordinates drift.
+        model: an `opensim.Model`.
+        integrator: if None, the faster of two general ones that is accurate on this model.
 
     Attributes:
-        low, high: (actuators,) bounds of the controls. Muscles come first, in the model's order.
+        low, high: (controls,) bounds of the controls. Muscles come first, in the model's order.
         parts: the model's bodies, joints and so on, by kind and then by name.
         state: the `opensim.State`, good until the next call that changes it.
     """
 
     moment: Moment
+    state: Any
     _manager: Any
 
-    def __init__(self, model: Any, fidelity: str = "reference", stiff: bool = False) -> None:
-        if fidelity not in FIDELITIES:
-            raise ValueError(f"fidelity must be 'reference' or 'fast', not {fidelity!r}")
-        self._api, self._integrator, self.model = opensim(), FIDELITIES[fidelity], model
-        self._integrate = self._by_chebyshev if stiff and fidelity == "fast" else self._by_simbody
-        controller = self._add_controller()
+    def __init__(self, model: Any, integrator: integrators.Integrator | None) -> None:
+        self._api, self.model = opensim(), model
         self._start = self._api.State(model.initSystem())
-        # `initSystem` replaces the controller's functions, so they are looked up after it.
-        functions, as_constant = controller.get_ControlFunctions(), self._api.Constant.safeDownCast
-        self._levels = [as_constant(functions.get(i)) for i in range(len(self.low))]
         model.equilibrateMuscles(self._start)
         self.parts = readout.find_parts(model)
+        self._find_controls()
+        self._integrator = integrator or self._choose_integrator()
         self.reset()
 
-    def _add_controller(self) -> Any:
-        api, model = self._api, self.model
-        others = (api.ScalarActuator.safeDownCast(a) for a in model.getActuators())
-        muscles = list(model.getMuscles())
-        motors = [a for a in others if a and not api.Muscle.safeDownCast(a)]
+    @functools.cached_property
+    def anatomy(self) -> Anatomy:
+        """Which parts are the pelvis, the legs and so on."""
+        return Anatomy(self.model, self.parts, self._start)
+
+    def _find_controls(self) -> None:
+        api, muscles = self._api, list(self.parts["muscles"].values())
+        motors = [a for a in self.parts["actuators"].values() if not api.Muscle.safeDownCast(a)]
         if not muscles + motors:
-            raise ValueError(f"the model {model.getName()} has no muscle or other actuator")
-        bounds = [(0, 1)] * len(muscles) + [(a.getMinControl(), a.getMaxControl()) for a in motors]
-        self.low, self.high = np.array(bounds, float).T
-        controller = api.PrescribedController()
+            raise ValueError(f"the model {self.model.getName()} has no muscle or other actuator")
+        bounds: list[tuple[float, float]] = []
+        # OpenSim orders the controls in its own way, which shows in where each actuator writes.
+        order = api.Vector(self.model.getNumControls(), 0.0)
         for actuator in muscles + motors:
-            controller.addActuator(actuator)
-            controller.prescribeControlForActuator(actuator.getName(), api.Constant(0.0))
-        model.addController(controller)
+            indices = len(bounds) + np.arange(actuator.numControls(), dtype=float)
+            actuator.setControls(api.Vector.createFromMat(indices), order)
+            scalar = api.ScalarActuator.safeDownCast(actuator)
+            limits = (
+                (scalar.getMinControl(), scalar.getMaxControl()) if scalar else (-np.inf, np.inf)
+            )
+            bounds += [(0, 1) if len(bounds) < len(muscles) else limits] * len(indices)
+        self.low, self.high = np.array(bounds, float).T
+        self._order = order.to_numpy().astype(int)
         # osim-rl starts its first episode with full excitation, which the integrator's first step
         # sees. Starting every episode so makes each the same as a first one.
-        first = [1.0] * len(muscles) + [0.0] * len(motors)
-        self._first_controls = np.clip(first, self.low, self.high)
-        return controller
+        self._first_controls = np.clip(np.arange(len(bounds)) < len(muscles), self.low, self.high)
+
+    def _choose_integrator(self) -> integrators.Integrator:
+        """Euler's method, unless it strays from Merson's within a few steps of the start."""
+        poses = []
+        for self._integrator in (integrators.EULER, integrators.MERSON):
+            self.reset()
+            worked = all(self.advance(np.zeros_like(self.low)) for _ in range(TRIAL_STEPS))
+            poses.append(self.state.getQ().to_numpy() if worked else np.nan)
+        agree = np.allclose(poses[0], poses[1], rtol=0, atol=TRIAL_TOLERANCE)
+        return integrators.EULER if agree else integrators.MERSON
 
     def reset(self) -> None:
         """Return to the model's default pose."""
@@ -126,11 +139,13 @@ class Simulation:
         """Take one step, and return whether it worked. If not, the state is as it was."""
         steps, controls = self.moment.steps + 1, controls.clip(self.low, self.high)
         try:
-            self._integrate(controls, STEP_SECONDS * steps)
+            self._manager = self._manager or self._integrator.start(self.model, self.state)
+            self._excite(controls)
+            self.state = self._manager.integrate(STEP_SECONDS * steps)
             self.model.realizeVelocity(self.state)
             variables = self.state.getY().to_numpy()
-            # OpenSim reports some failures only by stopping short.
-            if np.isfinite(variables).all() and self.state.getTime() >= STEP_SECONDS * steps:
+            # OpenSim reports some failures only by stopping short, or by absurd numbers.
+            if abs(variables).max() < BLOWN_UP and self.state.getTime() >= STEP_SECONDS * steps:
                 self.moment = Moment(steps, variables, controls)
                 return True
         except RuntimeError:
@@ -167,31 +182,5 @@ class Simulation:
         self.moment = Moment(steps, state.getY().to_numpy(), controls)
 
     def _excite(self, controls: np.ndarray) -> None:
-        for level, value in zip(self._levels, controls.tolist(), strict=True):
-            level.setValue(value)
-
-    def _by_simbody(self, controls: np.ndarray, end: float) -> None:
-        self._manager = self._manager or self._new_manager()
-        self._excite(controls)
-        self.state = self._manager.integrate(end)
-
-    def _by_chebyshev(self, controls: np.ndarray, end: float) -> None:
-        self._excite(controls)
-        self.state.setTime(end)
-        chebyshev.integrate(self._slope, self.moment.variables, STEP_SECONDS)
-
-    def _slope(self, variables: np.ndarray) -> np.ndarray:
-        self.state.setY(self._api.Vector.createFromMat(variables))
-        self.model.realizeAcceleration(self.state)
-        return self.state.getYDot().to_numpy()
-
-    def _new_manager(self) -> Any:
-        manager, (method, accuracy, least_step) = self._api.Manager(self.model), self._integrator
-        manager.setIntegratorMethod(getattr(manager, f"IntegratorMethod_{method}"))
-        manager.setIntegratorAccuracy(accuracy)
-        if least_step:
-            manager.setIntegratorMinimumStepSize(least_step)
-        manager.setWriteToStorage(False)
-        manager.setPerformAnalyses(False)
-        manager.initialize(self.state)
-        return manager
+        """With no controller, a model's default controls are the ones that it runs on."""
+        self.model.setDefaultControls(self._api.Vector.createFromMat(controls[self._order]))

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from jaxrl_bridges.opensim.library import opensim
-from jaxrl_bridges.opensim.readout import xyz
+from jaxrl_bridges.opensim.readout import Parts, body_of, find_parts, xyz
 from jaxrl_bridges.opensim.simulation import Simulation
 from jaxrl_bridges.opensim.tasks.base import Task, read_joints
 
 CLOSE_ENOUGH = 0.05  # metres, of the hand
-JOINTS = ("r_shoulder", "r_elbow")
 
 
 class Arm(Task):
@@ -21,9 +20,9 @@ class Arm(Task):
     steps = 200
     model_file = "arm2dof6musc.osim"
     rewards = ("challenge", "distance")
-    hand = "r_radius_styloid"
 
     def prepare(self, model: Any) -> None:
+        self.joints, self.hand = _find_arm(find_parts(model))
         # Remembered by target and not by episode, as environments may share a task.
         self._goal = functools.lru_cache(functools.partial(_nearest_reachable, *self._sweep(model)))
         # osim-rl shows the target as a body. It enters the state, and so the integrator's error.
@@ -47,10 +46,10 @@ class Arm(Task):
 
     def observe(self, sim: Simulation, target: np.ndarray) -> list[float]:
         muscles = [sim.read("muscles", name)["activation"] for name in sorted(sim.parts["muscles"])]
-        return target.tolist() + read_joints(sim, JOINTS) + muscles + self._hand(sim)
+        return target.tolist() + read_joints(sim, self.joints) + muscles + self._hand(sim)
 
     def relative(self, sim: Simulation, target: np.ndarray) -> np.ndarray:
-        joints = read_joints(sim, JOINTS, ("joint_pos", "joint_vel"))
+        joints = read_joints(sim, self.joints, ("joint_pos", "joint_vel"))
         muscles = sim.each("muscles", "getActivation")
         return np.concatenate([target, target - self._hand(sim), joints, muscles])
 
@@ -75,13 +74,11 @@ class Arm(Task):
 
     def _sweep(self, model: Any) -> tuple[np.ndarray, np.ndarray]:
         """The shoulder (2,), and the path (points, 2) of the outstretched hand around it."""
-        joints, markers, state = model.getJointSet(), model.getMarkerSet(), model.getWorkingState()
-        if not (all(map(joints.contains, JOINTS)) and markers.contains(self.hand)):
-            raise ValueError(f"this task needs {', '.join(JOINTS)} and the marker {self.hand}")
-        state, hand = opensim().State(state), markers.get(self.hand)
+        parts, state = find_parts(model), opensim().State(model.getWorkingState())
+        (shoulder, elbow), hand = self.joints, parts["markers"][self.hand]
 
         def path(joint: str, angles: np.ndarray) -> np.ndarray:
-            coordinate, points = joints.get(joint).get_coordinates(0), []
+            coordinate, points = parts["joints"][joint][0], []
             coordinate.setClamped(state, False)  # nothing holds the ranges in a simulation
             for angle in angles.tolist():
                 coordinate.setValue(state, angle, False)
@@ -90,10 +87,31 @@ class Arm(Task):
             return np.array(points)
 
         bends = np.linspace(-0.5, 0.5, 21)
-        hands = path("r_elbow", bends)
-        centre = np.array(xyz(joints.get("r_shoulder").getChildFrame().getPositionInGround(state)))
-        path("r_elbow", bends[[np.hypot(*(hands - centre[:2]).T).argmax()]])
-        return centre[:2], path("r_shoulder", np.linspace(-math.pi, math.pi, 720))
+        hands = path(elbow, bends)
+        frame = parts["joint_objects"][shoulder].getChildFrame()
+        centre = np.array(xyz(frame.getPositionInGround(state)))
+        path(elbow, bends[[np.hypot(*(hands - centre[:2]).T).argmax()]])
+        return centre[:2], path(shoulder, np.linspace(-math.pi, math.pi, 720))
+
+
+def _find_arm(parts: Parts) -> tuple[tuple[str, ...], str]:
+    """The names of the shoulder and the elbow, and of the hand's marker.
+
+    Where osim-rl's names are absent, they are the model's two moving joints and the marker that
+    is farthest out on the forearm.
+    """
+    joints: tuple[str, ...] = ("r_shoulder", "r_elbow")
+    if not set(joints) <= parts["joints"].keys():
+        joints = tuple(name for name, coordinates in parts["joints"].items() if coordinates)
+    forearm = [body_of(parts["joint_objects"][name].getChildFrame()) for name in joints[1:]]
+    reach = {
+        name: math.inf if name == "r_radius_styloid" else math.hypot(*xyz(marker.get_location()))
+        for name, marker in parts["markers"].items()
+        if name == "r_radius_styloid" or [body_of(marker.getParentFrame())] == forearm
+    }
+    if len(joints) != 2 or not reach:
+        raise ValueError("this task needs an arm of two moving joints, with a marker on its hand")
+    return joints, max(reach, key=reach.__getitem__)
 
 
 def _nearest_reachable(shoulder: np.ndarray, outline: np.ndarray, *target: float) -> Any:

@@ -5,18 +5,44 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_bridges.opensim.anatomy import Anatomy
+from jaxrl_bridges.opensim.library import opensim
+from jaxrl_bridges.opensim.readout import find_parts, sphere_centre
 from jaxrl_bridges.opensim.simulation import Simulation
 from jaxrl_bridges.opensim.tasks.base import Task, read_joints
 
 FALL_HEIGHT = 0.6  # metres, of the pelvis
+FEET = ("toes_l", "toes_r", "talus_l", "talus_r")
 SLOWEST_TARGET = 0.5  # m/s; the speed reward divides by no less
 
 
 class Walker(Task):
     """A task on two legs. Its target is a velocity (3,), if it has one."""
 
+    def prepare(self, model: Any) -> None:
+        """Stand the model on the floor if it would start fallen, as one at the origin does."""
+        state, parts = opensim().State(model.getWorkingState()), find_parts(model)
+        anatomy = Anatomy(model, parts, state)
+        pelvis = parts["bodies"][anatomy.pelvis]
+
+        def height(body: Any) -> float:
+            model.realizePosition(state)
+            return body.getPositionInGround(state).get(1)
+
+        if (start := height(pelvis)) >= FALL_HEIGHT:
+            return
+        soles = [sphere_centre(s, state)[1] - s.getRadius() for s in parts["spheres"].values()]
+        rise = -min(soles or map(height, parts["bodies"].values()))
+        for coordinate in (c for name in anatomy.root_joints for c in parts["joints"][name]):
+            value = coordinate.getValue(state)
+            coordinate.setValue(state, value + rise, False)
+            if math.isclose(height(pelvis), start + rise) and start + rise >= FALL_HEIGHT:
+                return coordinate.setDefaultValue(value + rise)
+            coordinate.setValue(state, value, False)
+        raise ValueError(f"the model's pelvis starts under {FALL_HEIGHT} m, which counts as a fall")
+
     def fallen(self, sim: Simulation) -> bool:
-        return bool(sim.read("body_pos", "pelvis")[1] < FALL_HEIGHT)
+        return bool(sim.read("body_pos", sim.anatomy.pelvis)[1] < FALL_HEIGHT)
 
     def info(self, sim: Simulation, target: np.ndarray) -> dict[str, float]:
         return {"fall": float(self.fallen(sim))}
@@ -28,15 +54,15 @@ class Run(Walker):
     model_file = "gait9dof18musc.osim"
 
     def observe(self, sim: Simulation, target: np.ndarray) -> list[float]:
-        joints = ("ground_pelvis", "hip_l", "hip_r", "knee_l", "knee_r", "ankle_l", "ankle_r")
-        values = read_joints(sim, joints, ("joint_pos", "joint_vel"))
-        for body in ("head", "pelvis", "torso", "toes_l", "toes_r", "talus_l", "talus_r"):
-            values += sim.read("body_pos", body)[:2]
+        legs = _joints(sim, "hip_l", "hip_r", "knee_l", "knee_r", "ankle_l", "ankle_r")
+        values = read_joints(sim, (*sim.anatomy.root_joints, *legs), ("joint_pos", "joint_vel"))
+        for body in map(sim.anatomy.bodies.get, ("head", "pelvis", "torso", *FEET)):
+            values += sim.read("body_pos", body)[:2] if body else [0.0, 0.0]
         values += sim.read("misc", "mass_center_pos") + sim.read("misc", "mass_center_vel")
         return values + [0.0] * 5  # where the 2017 challenge had muscle strengths and obstacles
 
     def progress(self, sim: Simulation) -> float:
-        return sim.read("body_pos", "pelvis")[0]
+        return sim.read("body_pos", sim.anatomy.pelvis)[0]
 
     def reward(self, sim: Simulation, target: np.ndarray) -> float:
         return 0.0
@@ -56,17 +82,17 @@ class Prosthetics(Walker):
         return np.tile([3.0, 0.0, 0.0], (self.steps + 1, 1))
 
     def observe(self, sim: Simulation, target: np.ndarray) -> list[float]:
-        origin = _side_view(sim, "pelvis")
+        origin = _side_view(sim, sim.anatomy.pelvis)
         values = origin[1:]
-        for body in ("head", "torso", "toes_l", "toes_r", "talus_l", "talus_r"):
-            if body in ("toes_r", "talus_r") and body not in sim.parts["bodies"]:
-                values += [0.0] * len(origin)  # the prosthesis has neither
+        for body in map(sim.anatomy.bodies.get, ("head", "torso", *FEET)):
+            if not body:
+                values += [0.0] * len(origin)  # as osim-rl has it for the foot of its prosthesis
                 continue
             row = _side_view(sim, body)
             for position in (0, 1, 6):
                 row[position] -= origin[position]
             values += row
-        joints = ("ankle_l", "ankle_r", "back", "hip_l", "hip_r", "knee_l", "knee_r")
+        joints = _joints(sim, "ankle_l", "ankle_r", "back", "hip_l", "hip_r", "knee_l", "knee_r")
         values += read_joints(sim, joints)
         for name in sorted(sim.parts["muscles"]):
             muscle = sim.read("muscles", name)
@@ -76,7 +102,7 @@ class Prosthetics(Walker):
         return values + sim.read("misc", "mass_center_vel") + sim.read("misc", "mass_center_acc")
 
     def reward(self, sim: Simulation, target: np.ndarray) -> float:
-        return 9 - (sim.read("body_vel", "pelvis")[0] - target[0]) ** 2
+        return 9 - (sim.read("body_vel", sim.anatomy.pelvis)[0] - target[0]) ** 2
 
     def speed_reward(self, sim: Simulation, target: np.ndarray) -> float:
         """1 - |target - v|^2 / |target|^2, which is 1 on target and 0 at a standstill."""
@@ -106,6 +132,11 @@ class ProstheticsRound2(Prosthetics):
         return 10 - _squared_error(sim, target) - 0.001 * effort
 
 
+def _joints(sim: Simulation, *roles: str) -> tuple[str, ...]:
+    """The model's names for those of these joints that it has."""
+    return tuple(filter(None, map(sim.anatomy.joints.get, roles)))
+
+
 def _side_view(sim: Simulation, body: str) -> list[float]:
     """Position, velocity and acceleration in x and y, and then the same three about z."""
     groups = ("body_pos", "body_vel", "body_acc")
@@ -114,5 +145,5 @@ def _side_view(sim: Simulation, body: str) -> list[float]:
 
 
 def _squared_error(sim: Simulation, target: np.ndarray) -> float:
-    forward, _, sideways = sim.read("body_vel", "pelvis")
+    forward, _, sideways = sim.read("body_vel", sim.anatomy.pelvis)
     return (forward - target[0]) ** 2 + (sideways - target[2]) ** 2

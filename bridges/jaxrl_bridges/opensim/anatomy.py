@@ -1,0 +1,189 @@
+"""Finds the pelvis, trunk and legs of a walking model from its tree of joints.
+
+Parts are asked for by the names that osim-rl's models give them. Where a model has no part of such
+a name, its structure decides. OpenSim's usual axes are assumed: x forward, y up and z to the right.
+"""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl_bridges.opensim.library import opensim
+from jaxrl_bridges.opensim.readout import Parts, body_of, rotation, xyz
+
+PLUMB = math.radians(5)  # a thigh or shank that is this near to vertical counts as vertical
+
+
+class Segment(NamedTuple):
+    """A thigh or a shank."""
+
+    body: str
+    upright: np.ndarray  # (3, 3): the pelvis's axes in the body's, when the segment hangs straight
+
+
+class BodyTree:
+    """The bodies of a model, each under the one that its joint attaches it to."""
+
+    def __init__(self, parts: Parts, state: Any) -> None:
+        self.bodies, self.state = parts["bodies"], state
+        self.joint = {body_of(j.getChildFrame()): j for j in parts["joint_objects"].values()}
+        self.parent = {body: body_of(joint.getParentFrame()) for body, joint in self.joint.items()}
+
+    def subtree(self, body: str) -> list[str]:
+        found = [body]
+        for name in found:
+            found += [child for child, parent in self.parent.items() if parent == name]
+        return found
+
+    def mass(self, body: str) -> float:
+        """Of the body and all that is under it."""
+        return sum(self.bodies[name].getMass() for name in self.subtree(body))
+
+    def children(self, body: str) -> list[str]:
+        """Heaviest branch first."""
+        found = [child for child, parent in self.parent.items() if parent == body]
+        return sorted(found, key=self.mass, reverse=True)
+
+    def chain(self, body: str) -> list[str]:
+        """From `body` to the end of its heaviest branch."""
+        return [body, *(name for child in self.children(body)[:1] for name in self.chain(child))]
+
+    def moves(self, body: str) -> bool:
+        return self.joint[body].numCoordinates() > 0
+
+    def pivot(self, body: str) -> np.ndarray:
+        """Where the body's joint is."""
+        return np.array(xyz(self.joint[body].getChildFrame().getPositionInGround(self.state)))
+
+    def centre(self, body: str) -> np.ndarray:
+        part = self.bodies[body]
+        return np.array(xyz(part.findStationLocationInGround(self.state, part.getMassCenter())))
+
+    def is_limb(self, body: str) -> bool:
+        """Whether a chain of two or more moving joints hangs down from this body's."""
+        top = self.pivot(body)[1]
+        sag = sum(self.bodies[b].getMass() * (top - self.centre(b)[1]) for b in self.subtree(body))
+        return sag > 0 and sum(map(self.moves, self.chain(body))) > 1
+
+
+class Anatomy:
+    """What the parts of one model are.
+
+    Args:
+        model: an `opensim.Model` whose system is initialised.
+        parts: from `readout.find_parts`.
+        state: the model in its default pose. It is not changed.
+
+    Attributes:
+        bodies: the model's names for "pelvis", "torso", "head", "talus_l", "toes_l" and so on. A
+            part that it lacks has no entry. A foot of one body, as a prosthesis is, has neither.
+        joints: its names for "back", "hip_l", "knee_l", "ankle_l" and so on.
+        root_joints: the joints that carry the whole walker, from the ground up.
+        carriers: the bodies between those joints, which are no part of the walker.
+        legs: the bodies of each leg from the hip down, by side, "l" or "r".
+        segments: the thigh and shank of each leg, by side.
+    """
+
+    def __init__(self, model: Any, parts: Parts, state: Any) -> None:
+        tree = self._tree = BodyTree(parts, opensim().State(state))
+        model.realizePosition(tree.state)
+        # The pelvis is the body from which the heaviest pair of limbs hangs.
+        limbs = [list(filter(tree.is_limb, tree.children(body)))[:2] for body in tree.parent]
+        hips = max(limbs, key=lambda pair: tree.mass(pair[1]) if pair[1:] else 0, default=[])
+        hips = hips if hips[1:] else []
+        self._parts, self._axes = parts, np.eye(3)
+        self.bodies: dict[str, str] = {}
+        self.joints: dict[str, str] = {}
+        self._name_bodies(pelvis=tree.parent[hips[0]] if hips else None)
+        self.carriers, self.root_joints = self._find_root()
+        if "pelvis" in self.bodies:
+            self._straighten(model)
+            self._find_trunk(hips)
+        legs = sorted(map(tree.chain, hips), key=self._rightness)
+        self.legs = dict(zip("lr", legs, strict=False))
+        self.segments = {side: self._find_leg(side, leg) for side, leg in self.legs.items()}
+
+    @property
+    def pelvis(self) -> str:
+        """The name of the body that the legs hang from."""
+        if "pelvis" not in self.bodies:
+            raise ValueError("this needs a walker, and the model has no pelvis with two legs")
+        return self.bodies["pelvis"]
+
+    def _find_root(self) -> tuple[list[str], list[str]]:
+        """The carriers, and the root joints."""
+        tree, body = self._tree, self.bodies.get("pelvis")
+        path: list[str] = []
+        while body is not None and body in tree.parent:
+            path = (
+                [body, *path] if len(tree.children(body)) == 1 else [body]
+            )  # a fork is no carrier
+            body = tree.parent[body]
+        return path[:-1], [tree.joint[body].getName() for body in path]
+
+    def _straighten(self, model: Any) -> None:
+        """Set every joint but the root's to zero, where OpenSim's models stand upright."""
+        state = self._tree.state
+        for name in self._parts["joints"].keys() - set(self.root_joints):
+            for coordinate in self._parts["joints"][name]:
+                coordinate.setLocked(state, False)
+                coordinate.setClamped(state, False)
+                coordinate.setValue(state, 0.0, False)
+        model.realizePosition(state)
+        self._axes = rotation(self._tree.bodies[self.pelvis], state)
+
+    def _find_trunk(self, hips: list[str]) -> None:
+        tree = self._tree
+        spine = next((child for child in tree.children(self.pelvis) if child not in hips), None)
+        trunk = tree.subtree(spine) if spine else []
+        torso = max(trunk, key=lambda body: tree.bodies[body].getMass(), default=None)
+        top = max(trunk, key=lambda body: tree.pivot(body) @ self._axes[:, 1], default=None)
+        # With no head the highest joint is a shoulder, which has more of the arm under it.
+        head = top if top and top != torso and not tree.children(top) else None
+        self._name_bodies(torso=torso, head=head)
+        self._name_joints(back=spine)
+
+    def _rightness(self, leg: list[str]) -> tuple[bool, float]:
+        """Names decide first, as both hips of a planar model may be in one place."""
+        names = " ".join(leg + [self._tree.joint[body].getName() for body in leg])
+        left = re.search(r"(?i)(?<![a-z])l(?![a-z])|left", names)
+        return not left, round(self._tree.pivot(leg[-1]) @ self._axes[:, 2], 3)
+
+    def _find_leg(self, side: str, leg: list[str]) -> tuple[Segment, Segment]:
+        """Tell the knee and the ankle from the joints of a socket by how far down they are."""
+        tree = self._tree
+        hip, *lower = filter(tree.moves, leg)
+        depth = {body: math.dist(tree.pivot(body), tree.pivot(hip)) for body in leg}
+        length = max(*depth.values(), math.dist(tree.centre(leg[-1]), tree.pivot(hip)))
+        knee = min(lower, key=lambda body: abs(depth[body] - length / 2))
+        foot = [body for body in leg[leg.index(knee) + 1 :] if depth[body] > 0.75 * length]
+        ankle = max(foot, key=tree.moves, default=None)
+        talus, toes = (ankle, leg[-1]) if ankle and ankle != leg[-1] else (None, None)
+        self._name_bodies(f"_{side}", talus=talus, toes=toes)
+        self._name_joints(f"_{side}", hip=hip, knee=knee, ankle=ankle)
+        shank, end = (tree.parent[ankle], tree.pivot(ankle)) if ankle else (knee, tree.centre(knee))
+        return (
+            self._segment(tree.parent[knee], tree.pivot(knee) - tree.pivot(hip)),
+            self._segment(shank, end - tree.pivot(knee)),
+        )
+
+    def _segment(self, body: str, bone: np.ndarray) -> Segment:
+        forward, up, _ = bone @ self._axes
+        slope = math.atan2(forward, -up)
+        cos, sin = (math.cos(slope), math.sin(slope)) if abs(slope) > PLUMB else (1, 0)
+        axes = self._axes @ np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+        return Segment(body, rotation(self._tree.bodies[body], self._tree.state).T @ axes)
+
+    def _name_bodies(self, suffix: str = "", **found: str | None) -> None:
+        for role, body in found.items():
+            if name := role + suffix if role + suffix in self._parts["bodies"] else body:
+                self.bodies[role + suffix] = name
+
+    def _name_joints(self, suffix: str = "", **found: str | None) -> None:
+        """`found` gives the body under each joint."""
+        for role, body in found.items():
+            joint = body and self._tree.joint[body].getName()
+            if name := role + suffix if role + suffix in self._parts["joints"] else joint:
+                self.joints[role + suffix] = name
