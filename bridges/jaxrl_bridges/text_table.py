@@ -107,14 +107,18 @@ class TextTable:
                 blocks.append("\n".join(cells))
 
     def _rows(self, lines: Iterable[tuple[int, str]]) -> Iterator[list[str]]:
-        width = len(self.names)
+        width, in_quotes = len(self.names), False
         for number, line in lines:
             cells = _split(line, self._delimiter)
             if not any(cells) or cells == self._header:
                 continue
+            odd_quotes = line.count('"') % 2 == 1
             if not _is_data(line, cells):
-                self.remarks.append((number, cells + [""] * (width - len(cells))))
+                if not in_quotes:  # or else it is the rest of a note that has a line break
+                    self.remarks.append((number, cells + [""] * (width - len(cells))))
+                in_quotes = in_quotes and not odd_quotes
                 continue
+            in_quotes = odd_quotes
             if self._delimiter == " " and len(cells) != width:
                 raise ValueError(
                     f"line {number} has {len(cells)} cells and the header {width}: "

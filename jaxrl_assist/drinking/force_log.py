@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 GRAVITY = 9.80665
 DAY = 86_400
 UNIX_YEARS = (1e9, 4e9)  # 2001 to 2096, in seconds
-# The spellings of each unit, and its size in seconds or newtons. Only M and m differ by case.
+SPREADSHEET_YEARS = (36_526, 73_051)  # 2000 to 2100, in the days that spreadsheets count
+# The spellings of each unit, and its size in seconds or newtons. Nobody presses meganewtons.
 UNITS = {
     "time": {
         r"s|sec(ond)?s?": 1.0,
@@ -30,7 +31,7 @@ UNITS = {
     "force": {
         r"n|newtons?": 1.0,
         r"[uμ]n": 1e-6,
-        r"(?-i:m)n|millinewtons?": 1e-3,
+        r"mn|millinewtons?": 1e-3,
         r"cn": 1e-2,
         r"dan": 10.0,
         r"kn|kilonewtons?": 1e3,
@@ -143,8 +144,9 @@ def _title_unit(title: str, quantity: str) -> str:
     if title == "%time":  # as ROS's `rostopic echo -p` writes it
         return "ns"
     bracketed = _BRACKETS.findall(title)
-    last = re.findall(r"[^\W_]+", re.sub(f"(?i){quantity}(stamp)?", " ", title))[-1:]
-    known = (unit for unit in bracketed or last if _unit_size(unit, quantity))
+    name = re.sub(f"(?i){quantity}(stamp)?", " ", title.rstrip(": ").rpartition(":")[2])
+    words = reversed(re.findall(r"[^\W_]+", name))
+    known = (unit for unit in bracketed or words if _unit_size(unit, quantity))
     return next(known, bracketed[-1] if bracketed else "%" * title.endswith("%"))
 
 
@@ -152,8 +154,9 @@ def _is_plain(title: str, quantity: str, exactly: bool = False) -> bool:
     """Whether the title is the quantity and its unit, or, unless `exactly`, a run or axis too."""
     unit = re.escape(_title_unit(title, quantity).casefold())
     name = title if exactly else title.rstrip(": ").rpartition(":")[2]
+    run = "" if exactly else r"( ?run \d+)?"
     stem = quantity if exactly else rf"(.*wrench )?{quantity}( [xyz]| \d+)?"
-    return bool(re.fullmatch(rf"{stem}( in)? ?({unit})?", _words(name)))
+    return bool(re.fullmatch(rf"{stem}( in)? ?({unit})?{run}", _words(name)))
 
 
 def _candidates(titles: list[str], quantity: str, chosen: str | int | None) -> list[int]:
@@ -179,7 +182,7 @@ def _column(titles: list[str], quantity: str, chosen: str | int | None) -> int:
         usual = [i for i in found if not units[i] or _unit_size(units[i], quantity) == 1]
         exact = [i for i in usual if _is_plain(titles[i], quantity, exactly=True)]
         # A logger may write the date beside the elapsed time, and either gives the same result.
-        elapsed = [i for i in found if quantity == "time" and _unit_size(units[i], quantity)]
+        elapsed = [i for i in found if units[i] and _is_plain(titles[i], "time")]
         found = exact or elapsed or found
     if len(found) > 1:
         names = ", ".join(f"{index + 1} ({titles[index]!r})" for index in found[:6])
@@ -220,6 +223,7 @@ def _read_quantity(
     ending = ending if _unit_size(ending, quantity) else ""
     values = table.numbers(column, ending)
     units = [unit for unit in (*_stated_units(table, column, quantity), ending) if unit]
+    units = [unit for unit in units if unit != "-"] or units  # a dash alone means "has no unit"
     sizes = {_unit_size(unit, quantity) for unit in units}
     stated = f"{table.names[column]!r} is in {' and '.join(map(repr, dict.fromkeys(units)))}"
     if scale is None and (None in sizes or len(sizes) > 1):
@@ -246,6 +250,8 @@ def _read_time(table: "TextTable", column: int, scale: float | None, named: bool
             raise ValueError(f"line {table.lines[known.argmin()]}: the time is missing or infinite")
         unix = (x for x in (1, 1e-3, 1e-6, 1e-9) if UNIX_YEARS[0] <= time[0] * x < UNIX_YEARS[1])
         scale = scale or next(unix, None)
+        if not scale and SPREADSHEET_YEARS[0] < time[0] < SPREADSHEET_YEARS[1] and np.ptp(time) < 1:
+            raise ValueError(_needs_scale(f"{title!r} may count days of 86400 s", "time"))
         # A microcontroller's timestamp counts whole milliseconds as often as whole seconds.
         if not (scale or named or _is_plain(title, "time") or (time % 1).any()):
             raise ValueError(_needs_scale(f"{title!r} states no unit", "time"))
