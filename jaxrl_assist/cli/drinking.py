@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     commands = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
     for name, summary, add_flags, action in (
         ("compare", "train the five solvers over many seeds", _compare_flags, _compare),
-        ("solve", "write a policy for the controller", _solve_flags, _solve),
+        ("solve", "write a policy for the controller", _solve_flags, _solve_model),
         ("profile", "write a user's force profile", _profile_flags, _profile),
         ("replay", "run a force log through a controller", _replay_flags, _replay),
     ):
@@ -111,7 +111,7 @@ def _solve_flags(parser: argparse.ArgumentParser) -> None:
     _model_flags(parser)
 
 
-def _solve(args: argparse.Namespace) -> dict[str, Any]:
+def _solve_model(args: argparse.Namespace) -> dict[str, Any]:
     model = _model(args, [args.solver]).replace(terminating=args.terminating)
     policy = drinking.solve(model, args.solver, **_given(args, "seed"))
     if args.out:

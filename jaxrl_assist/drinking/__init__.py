@@ -14,9 +14,9 @@ from jaxrl_assist.drinking.controller import (
     PolicyController,
 )
 from jaxrl_assist.drinking.force_log import ForceLog, read_force_log
+from jaxrl_assist.drinking.json_files import ForceProfile, load_policy, save_policy
 from jaxrl_assist.drinking.playback import replay
 from jaxrl_assist.drinking.rules import intent_policy
-from jaxrl_assist.drinking.stored import ForceProfile, load_policy, save_policy
 
 if TYPE_CHECKING:
     from jaxrl_assist.drinking.comparison import compare

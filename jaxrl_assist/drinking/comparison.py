@@ -30,6 +30,8 @@ PAPER_EPISODES = {
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of `compare`: a row of statistics for each case, and the runs behind it."""
+
     rows: list[dict[str, Any]]
     runs: dict[tuple[str, str, str], Runs]  # by solver, model and settings
 
@@ -41,7 +43,17 @@ def compare(
     seed: int = 0,
     solvers: Sequence[str] = rules.SOLVERS,
 ) -> Comparison:
-    """Run each solver on both variants of `model`, under our settings and then the paper's."""
+    """Run each solver on both variants of a model, with our settings and with the paper's.
+
+    Args:
+        model: the paper's by default. It is solved with `terminating` both false and true.
+        seeds: how many runs each learner makes. A planner is deterministic, and runs once.
+        seed: the first run's seed.
+        solvers: the names of those to run.
+
+    Returns:
+        The `rows` of the table, one for each solver, variant and settings, and their `runs`.
+    """
     model = model or DrinkingModel()
     if isinstance(solvers, str) or not (solvers := list(solvers)):
         raise ValueError(f"solvers must be a list of some of {', '.join(rules.SOLVERS)}")
@@ -51,7 +63,7 @@ def compare(
     for settings in SETTINGS:
         for solver in dict.fromkeys(solvers):
             if solver in PLANNERS and settings == "paper":
-                continue  # their defaults are the paper's
+                continue  # a planner's default settings are already the paper's
             log.info("%s, %s settings", solver, settings)
             for name in MODELS:
                 variant = model.replace(terminating=name == "terminating")

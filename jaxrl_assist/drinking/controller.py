@@ -11,13 +11,15 @@ from numpy.typing import ArrayLike
 
 from jaxrl_assist.drinking import rules
 from jaxrl_assist.drinking.debounce import DWELL_SECONDS, Debouncer, clock_tolerance
+from jaxrl_assist.drinking.json_files import ForceProfile
 from jaxrl_assist.drinking.rules import DOWN, STAY, UP
-from jaxrl_assist.drinking.stored import ForceProfile
 
 MAX_SAME_TIME = 50  # samples: a 1 kHz sensor on a clock that ticks every 16 ms gives 16
 
 
 class Command(NamedTuple):
+    """What the robot is to do after one sample."""
+
     action: str  # what was done: "down", "stay", "up" or "fallback"
     level: int
     roll: float  # the angle to go to, in the unit of `lower` and `upper`
@@ -28,7 +30,10 @@ class Controller(ABC):
     """Moves the cup by at most one level each `step_seconds`, and falls back on a bad reading.
 
     Args:
+        levels: how many positions the cup has.
+        profile: the user's force regions; the paper's by default.
         lower, upper: the limits of the roll. Level n is at lower + n x (upper - lower) / levels.
+        step_seconds: the shortest time between two moves.
         dwell_seconds: how long a force must stay in a region before the cup moves. The default
             ignores knocks and tremors from 3 Hz up, and 0 acts on every sample.
         max_gap_seconds: a longer silence between two samples counts as a missing reading.
@@ -81,7 +86,15 @@ class Controller(ABC):
         self._debouncer = Debouncer(self.dwell_seconds)
 
     def step(self, time: float, force: float | None) -> Command:
-        """Take one sample: `force` in newtons, or None if it is missing, at `time` in seconds."""
+        """Take one sample.
+
+        Args:
+            time: when it was taken, in seconds from any origin.
+            force: the reading in newtons, or None if it is missing.
+
+        Returns:
+            The command. After a bad reading it is "fallback" until `reset`; nothing is raised.
+        """
         time, force = _number(time), _number(force)
         if self._sampled_at is not None and time != self._sampled_at:
             # Samples that share one tick of a coarse clock are taken to be evenly spaced. The
@@ -129,10 +142,13 @@ class Controller(ABC):
 
 
 class PolicyController(Controller):
-    """The policy-driven controller: a state combiner and a look-up in `policy`, (3 x levels,).
+    """Looks up its action in a policy, by the cup's level and the force's region.
 
-    It refuses a policy that disagrees with the user's intent, unless `check_intent` is false.
-    The other options are those of `Controller`.
+    Args:
+        policy: (3 x levels,), an action for each state, as `solve` returns it.
+        profile: the user's force regions; the paper's by default.
+        check_intent: whether to refuse a policy that disagrees with the user's intent.
+        **options: the keywords of `Controller`.
     """
 
     def __init__(
@@ -150,11 +166,11 @@ class PolicyController(Controller):
         super().__init__(len(table) // rules.REGIONS, profile, **options)
 
     def choose(self, force: float) -> int:
-        return self.policy[rules.combine(self.level, self.profile.region(force))]
+        return self.policy[rules.state_index(self.level, self.profile.region(force))]
 
 
 class IfElseController(Controller):
-    """The paper's baseline: the same scheme, written out by hand."""
+    """The paper's baseline, which compares the force with two thresholds. See `Controller`."""
 
     def choose(self, force: float) -> int:
         if force < self.profile.hold_from:

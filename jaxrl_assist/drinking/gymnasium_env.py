@@ -9,7 +9,11 @@ from jaxrl_assist.drinking.model import named_model
 
 
 class DrinkingEnv(gymnasium.Env):
-    """Takes the parameters of `DrinkingModel`. Like the toy-text tasks, it publishes `P`."""
+    """The drinking model, with its transitions in `P` as Gymnasium's toy-text tasks have them.
+
+    Args:
+        **parameters: the fields of `DrinkingModel`.
+    """
 
     def __init__(self, **parameters: Any) -> None:
         self.model = named_model(**parameters)

@@ -21,7 +21,10 @@ class DrinkingModel(struct.PyTreeNode, kw_only=True):
     """A cup that tilts in `levels` steps, and a user who asks for down, stay or up.
 
     Attributes:
+        levels: how many positions the cup has.
         terminating: whether reaching the top level ends the episode.
+        episode_length: the steps after which an episode is cut off.
+        discount: of later rewards, from 0 to under 1.
         reward, penalty: the rewards for following the user's intent and for anything else.
         intent: (3, 3), the chance of each next force region (column) after each region (row).
             Uniform by default. An episode starts at level 0 in a uniformly drawn region.
@@ -36,16 +39,20 @@ class DrinkingModel(struct.PyTreeNode, kw_only=True):
     intent: Any = None
 
     def mdp(self) -> FiniteMDP:
-        """The tables. Outcome k of every state and action is the next force region."""
+        """The model as a finite MDP with S = 3 x levels states and 3 actions.
+
+        Returns:
+            Tables of shape (S, 3, 3). The last axis is the next force region.
+        """
         self.check()
         states = REGIONS * self.levels
         level, region = np.divmod(np.arange(states), REGIONS)
         action = np.arange(len(rules.ACTIONS))
         reached = rules.next_level(level[:, None], action, self.levels)[..., None]
-        successors = rules.combine(reached, np.arange(REGIONS)).astype(np.int32)
+        successors = rules.state_index(reached, np.arange(REGIONS)).astype(np.int32)
         followed = action == rules.intent_policy(self.levels)[:, None]
         over = self.terminal[:, None, None]
-        # NumPy compiles nothing, so it builds the tables unless some of the floats are JAX's.
+        # NumPy builds the tables with no compilation; JAX is needed only for traced parameters.
         xp = jnp if any(isinstance(x, jax.Array) for x in jax.tree.leaves(self)) else np
         chain = xp.full((REGIONS,) * 2, 1 / REGIONS) if self.intent is None else self.intent
         rewards = xp.where(followed[..., None], self.reward, self.penalty)
@@ -64,9 +71,9 @@ class DrinkingModel(struct.PyTreeNode, kw_only=True):
         return self.terminating & (np.arange(REGIONS * self.levels) // REGIONS == self.levels - 1)
 
     def complete(self, policy: Any) -> np.ndarray:
-        """`policy`, (..., S), with the user's intent where the episode is over.
+        """`policy`, (..., S), with the user's intent in the terminal states.
 
-        Every action is as good as another there, but a controller goes on.
+        A solver has no reason to prefer any action there, but a controller still has to act.
         """
         return np.where(self.terminal, rules.intent_policy(self.levels), policy)
 
@@ -94,7 +101,7 @@ class DrinkingModel(struct.PyTreeNode, kw_only=True):
 
 
 def named_model(**parameters: Any) -> DrinkingModel:
-    """A model from options that a user typed."""
+    """A `DrinkingModel` of these parameters. An unknown name is a ValueError that lists them."""
     names = [field.name for field in dataclasses.fields(DrinkingModel)]
     if unknown := [name for name in parameters if name not in names]:
         raise ValueError(f"the drinking model has no {unknown[0]!r}: it has {', '.join(names)}")
@@ -102,6 +109,15 @@ def named_model(**parameters: Any) -> DrinkingModel:
 
 
 def make(num_envs: int, terminating: bool = False, **parameters: Any) -> Env:
-    """The emulator of `DrinkingModel(terminating=terminating, **parameters)`."""
+    """The drinking model as a JAX environment.
+
+    Args:
+        num_envs: how many copies step together.
+        terminating: whether reaching the top level ends the episode.
+        **parameters: the other fields of `DrinkingModel`.
+
+    Returns:
+        An `Env` whose observations are states and whose actions are 0, 1 or 2, each (num_envs,).
+    """
     model = named_model(terminating=terminating, **parameters)
     return emulator(model.mdp(), num_envs, model.episode_length)

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxrl_assist.drinking.json_files import ForceProfile
 from jaxrl_assist.drinking.playback import Playback
-from jaxrl_assist.drinking.stored import ForceProfile
 from jaxrl_assist.stats import half_interval
 
 if TYPE_CHECKING:

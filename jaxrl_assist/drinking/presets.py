@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxrl_algorithms.off_policy.dqn import DQNConfig
 from jaxrl_algorithms.tabular import FiniteMDP, TabularConfig
-from jaxrl_assist.drinking.deep import DeepSettings
+from jaxrl_assist.drinking.dqn_solver import DQNSolverSettings
 from jaxrl_assist.drinking.model import DrinkingModel
 
 SETTINGS = ("default", "paper")
@@ -16,19 +16,45 @@ MAX_ROUNDS = 20
 
 
 def training_mdp(model: DrinkingModel, settings: str = "default") -> FiniteMDP:
-    """The tables to learn from. By default an episode starts anywhere, so no level is rare."""
+    """The MDP that the learners train on.
+
+    Args:
+        model: the drinking model.
+        settings: "paper" starts episodes at level 0, and "default" in any state that is not
+            terminal, so that the high levels are visited as often as the low ones.
+
+    Returns:
+        `model.mdp()` with that distribution of start states.
+    """
     mdp, live = model.mdp(), ~model.terminal
     return mdp if _is_paper(settings) else mdp._replace(start=live / live.sum())
 
 
 def optimistic_value(model: DrinkingModel, discount: Any) -> Any:
-    """No action is worth more at `discount`, so every one is tried before it is passed over."""
+    """An initial Q-value so high that a learner tries every action.
+
+    Args:
+        model: the drinking model.
+        discount: the learner's discount, a float or an array.
+
+    Returns:
+        An upper bound on the value of any action, in the shape of `discount`.
+    """
     model.replace(discount=float(np.max(discount))).check()
     return max(model.reward, 0.0) / (1 - discount)
 
 
 def tabular_preset(model: DrinkingModel, settings: str = "default") -> TabularConfig:
-    """For Q-learning and SARSA."""
+    """The config of Q-learning and SARSA.
+
+    Args:
+        model: the drinking model, whose size and rewards set the number of episodes and the
+            stopping threshold.
+        settings: "default" or "paper".
+
+    Returns:
+        A config for training on `training_mdp(model, settings)`.
+    """
     paper = TabularConfig(
         episodes=max(500, 50 * model.levels),
         episode_length=model.episode_length,
@@ -45,13 +71,13 @@ def tabular_preset(model: DrinkingModel, settings: str = "default") -> TabularCo
         learning_rate_decay=1 / model.levels,
         initial_value=optimistic_value(model, model.discount),
         threshold=paper.threshold * (model.reward - model.penalty) / 2,
-        # An episode can be quiet by staying among the levels that are already learned.
+        # One episode with small updates proves little: it may have missed the unlearned levels.
         patience=float(model.levels),
     )
 
 
-def dqn_preset(model: DrinkingModel, settings: str = "default") -> DeepSettings:
-    """The paper names the network, the loss and the rates. The rest is the same in both."""
+def dqn_preset(model: DrinkingModel, settings: str = "default") -> DQNSolverSettings:
+    """DQN's settings. What the paper leaves open is the same for "paper" and "default"."""
     scale = math.ceil(model.levels / 10)
     num_envs = 16 * scale
     steps = num_envs * model.episode_length
@@ -68,7 +94,7 @@ def dqn_preset(model: DrinkingModel, settings: str = "default") -> DeepSettings:
         updates_per_step=UPDATES_PER_ROUND / steps,
         target_period=10,
     )
-    paper = DeepSettings(
+    paper = DQNSolverSettings(
         config=config,
         num_envs=num_envs,
         capacity=MAX_ROUNDS,

@@ -15,11 +15,12 @@ MAX_LEVELS = 1_000_000
 
 
 def check_levels(levels: int) -> None:
+    """Raise a ValueError unless the cup can have this many levels."""
     if not (isinstance(levels, Integral) and 2 <= levels <= MAX_LEVELS):
         raise ValueError(f"levels must be a whole number from 2 to {MAX_LEVELS:,}, got {levels!r}")
 
 
-def combine(level: Any, region: Any) -> Any:
+def state_index(level: Any, region: Any) -> Any:
     """The state of a cup level and a force region."""
     return REGIONS * level + region
 
@@ -30,7 +31,14 @@ def next_level(level: Any, action: Any, levels: int) -> Any:
 
 
 def intent_policy(levels: int = 10) -> np.ndarray:
-    """The user's intent in each state, (3 x levels,): the region's action, or stay at a limit."""
+    """The action that the user wants in each state.
+
+    Args:
+        levels: how many positions the cup has.
+
+    Returns:
+        (3 x levels,) integers: the action that the force region asks for, or stay at a limit.
+    """
     check_levels(levels)
     level, region = np.divmod(np.arange(REGIONS * levels), REGIONS)
     return next_level(level, region, levels) - level + STAY

@@ -12,7 +12,7 @@ from jaxrl_algorithms.tabular import LEARNERS, PLANNERS, FiniteMDP, TabularConfi
 from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist import blocks
 from jaxrl_assist.drinking import presets, rules
-from jaxrl_assist.drinking.deep import train_dqn
+from jaxrl_assist.drinking.dqn_solver import train_dqn
 from jaxrl_assist.drinking.model import DrinkingModel
 
 MAX_LEARNED_LEVELS = 1000
@@ -39,7 +39,20 @@ def solve(
     settings: str = "default",
     seed: int = 0,
 ) -> np.ndarray:
-    """A policy, (3 x levels,), for the controller. Raises if it goes against the user's intent."""
+    """Find a policy for the controller.
+
+    Args:
+        model: the paper's by default.
+        solver: "value-iteration", "policy-iteration", "q-learning", "sarsa" or "dqn".
+        settings: "default" or "paper". The two planners have the paper's settings in both.
+        seed: a learner's seed. The planners are deterministic, so every seed gives one policy.
+
+    Returns:
+        (3 x levels,) integers, an action for each state.
+
+    Raises:
+        ValueError: if the policy that was found goes against the user's intent.
+    """
     policy = run_solver(model or DrinkingModel(), solver, settings=settings, seed=seed).policy[0]
     rules.check_intent(policy, f"the policy from {solver}")
     return policy
@@ -48,7 +61,7 @@ def solve(
 def run_solver(
     model: DrinkingModel, solver: str, *, seeds: int = 1, seed: int = 0, settings: str = "default"
 ) -> Runs:
-    """Train `seeds` runs from `seed` on. A planner draws nothing, so it runs once."""
+    """Train `seeds` runs from `seed` on. A planner is deterministic, so it runs once."""
     check_request(model, solver, seeds, seed)
     mdp = presets.training_mdp(model, settings)
     if solver in PLANNERS:
@@ -57,7 +70,7 @@ def run_solver(
 
     config: Any
     if solver == "dqn":
-        # Networks this small are bound by dispatch, which a CPU shares among runs under `vmap`.
+        # With networks this small the cost is in launching operations, which `vmap` shares.
         on_one_cpu = parallel.on_one_cpu()
         compiled = blocks.over_runs(_seeded, train_dqn, lockstep=on_one_cpu)
         config, most = presets.dqn_preset(model, settings), 32 if on_one_cpu else 1024

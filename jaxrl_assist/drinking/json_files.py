@@ -53,30 +53,41 @@ class ForceProfile:
         return int(force >= self.hold_from) + int(force > self.hold_to)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        _save(path, "force profile", dataclasses.asdict(self), overwrite)
+        """Write the profile as JSON. An existing file is an error, unless `overwrite` is true."""
+        _write_json(path, "force profile", dataclasses.asdict(self), overwrite)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        return _load(path, "force profile", [field.name for field in dataclasses.fields(cls)], cls)
+        """Read the profile that `save` wrote to `path`."""
+        return _read_json(
+            path, "force profile", [field.name for field in dataclasses.fields(cls)], cls
+        )
 
 
 def save_policy(path: PathLike, policy: ArrayLike, *, overwrite: bool = False) -> None:
-    """Store a table of one action for each state."""
-    _save(path, "drinking policy", {"policy": as_policy(policy).tolist()}, overwrite)
+    """Write a controller's policy as JSON.
+
+    Args:
+        path: the file.
+        policy: (3 x levels,), an action for each state.
+        overwrite: whether to replace an existing file, which is otherwise an error.
+    """
+    _write_json(path, "drinking policy", {"policy": as_policy(policy).tolist()}, overwrite)
 
 
 def load_policy(path: PathLike) -> np.ndarray:
-    return _load(path, "drinking policy", ["policy"], as_policy)
+    """Read the policy that `save_policy` wrote to `path`, as (3 x levels,) integers."""
+    return _read_json(path, "drinking policy", ["policy"], as_policy)
 
 
-def _save(path: PathLike, kind: str, content: dict[str, Any], overwrite: bool) -> None:
+def _write_json(path: PathLike, kind: str, content: dict[str, Any], overwrite: bool) -> None:
     document = {"kind": kind, "format_version": FORMAT_VERSION, **content}
     with atomic(path if overwrite else refuse_existing(path)) as file:
         file.write(f"{json.dumps(document, indent=2)}\n".encode())
 
 
-def _load(path: PathLike, kind: str, names: list[str], build: Callable[..., Loaded]) -> Loaded:
-    """`build(**content)`. A field that is missing, misspelt or repeated gets no silent default."""
+def _read_json(path: PathLike, kind: str, names: list[str], build: Callable[..., Loaded]) -> Loaded:
+    """Call `build` with the fields of a file. A missing, unknown or repeated field is an error."""
     try:
         content = json.loads(read_at_most(path, MAX_BYTES), object_pairs_hook=_without_repeats)
         if not isinstance(content, dict) or content.pop("kind", None) != kind:

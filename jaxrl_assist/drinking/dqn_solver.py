@@ -11,7 +11,7 @@ from jaxrl_algorithms.off_policy.dqn import DQNConfig, dqn
 from jaxrl_algorithms.tabular import FiniteMDP, emulator
 
 
-class DeepSettings(struct.PyTreeNode, kw_only=True):
+class DQNSolverSettings(struct.PyTreeNode, kw_only=True):
     """DQN trains in rounds, each `config.rollout_steps` long in `num_envs` emulators.
 
     It stops after the first round whose mean loss is under `threshold`, or after `rounds`.
@@ -20,13 +20,13 @@ class DeepSettings(struct.PyTreeNode, kw_only=True):
 
     config: DQNConfig
     num_envs: int = struct.field(pytree_node=False)
-    capacity: int = struct.field(pytree_node=False)  # rounds that the curves have room for
+    capacity: int = struct.field(pytree_node=False)  # the most rounds that the curves can record
     rounds: int
     epsilon_decay: float
     threshold: float
 
 
-def train_dqn(mdp: FiniteMDP, key: Array, settings: DeepSettings) -> dict[str, Array]:
+def train_dqn(mdp: FiniteMDP, key: Array, settings: DQNSolverSettings) -> dict[str, Array]:
     """One run: its `policy`, `episodes`, `steps` and `converged`, and a curve point a round."""
     config = settings.config
     agent = dqn(emulator(mdp, settings.num_envs, config.rollout_steps), config)
