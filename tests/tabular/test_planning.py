@@ -96,6 +96,40 @@ def test_a_small_loss_at_every_step_is_not_optimal_and_a_tie_is(discount):
     assert optimal == [True, True, False, False]
 
 
+def test_a_deep_pit_excuses_no_mistake_elsewhere():
+    # Action 0 goes back, 1 goes on, and 2 falls into state 19. Reaching state 18 pays 1.
+    successors = np.array([np.r_[0, 0:17, 18, 19], np.r_[1:19, 18, 19], np.r_[[19] * 18, 18, 19]])
+    rewards = np.zeros((20, 3))
+    rewards[17, 1], rewards[19] = 1, -1e9
+    mdp = tabular.from_matrices(np.eye(20)[successors], rewards, 0.99)
+    for planner in tabular.PLANNERS.values():
+        found = planner(mdp)
+        np.testing.assert_allclose(found.values[:18], 0.99 ** np.arange(18)[::-1], rtol=1e-4)
+        assert found.converged and tabular.score_policy(mdp, found.policy).optimal
+    assert not tabular.score_policy(mdp, np.r_[0, [1] * 19]).optimal
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+def test_every_layout_of_rewards_is_read_whether_dense_or_sparse(form):
+    _, matrices, full = random_mdp(4, 3, 2)
+    each, cells = [sparse.csr_matrix(x) for x in full], np.empty(3, object)
+    cells[:] = each
+    expected = (matrices * full).sum(-1).T
+    mixed = (sparse.dia_array(full[0]), full[1].tolist(), each[2].todense())
+    layouts = [full, each, cells, mixed, expected, sparse.lil_array(expected), expected.tolist()]
+    cases = [(x, expected) for x in layouts]
+    cases += [(x, [[0], [1], [2], [3]]) for x in (range(4), sparse.coo_array(np.arange(4)))]
+    for rewards, right in cases:
+        mdp = tabular.from_matrices([form(x) for x in matrices], rewards, 0.5)
+        assert np.allclose((mdp.probabilities * mdp.rewards).sum(-1), right)
+
+
+@pytest.mark.parametrize("policy", [[0], [0, 1], [0, -1], [0.0, 0.0]])
+def test_a_bad_policy_is_refused(policy):
+    with pytest.raises(ValueError, match="policy must be 2 integers, 0 to 0"):
+        tabular.score_policy(tabular.from_matrices([np.eye(2)], [0, 1], 0.5), policy)
+
+
 def test_a_stack_of_mdps_is_solved_under_vmap():
     mdps = [random_mdp(20, 3, 8, seed=seed)[0] for seed in range(3)]
     together = jax.vmap(tabular.value_iteration)(jax.tree.map(lambda *x: np.stack(x), *mdps))
@@ -112,6 +146,7 @@ def test_a_stack_of_mdps_is_solved_under_vmap():
         ({"transitions": np.eye(2)}, "square matrices"),
         ({"transitions": sparse.eye(2)}, "for each action"),
         ({"rewards": [1, 2, 3]}, "rewards must have shape"),
+        ({"rewards": [sparse.eye(2), sparse.eye(3)]}, "rows of one shape"),
         ({"rewards": [1, np.inf]}, "finite"),
         ({"discount": 1.1}, "discount"),
         ({"start": [1]}, "start"),

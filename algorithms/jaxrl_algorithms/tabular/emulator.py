@@ -13,13 +13,22 @@ from jaxrl_algorithms.task import Batched
 
 
 def emulator(mdp: FiniteMDP, num_envs: int, episode_length: int = 200) -> Batched:
-    """An `Env` that draws from `mdp`'s tables. Its observation is the state's index."""
-    task = _Task(sampler(mdp), Discrete(mdp.num_states), Discrete(mdp.num_actions))
+    """An `Env` that draws from `mdp`'s tables. Its observation is the state's index.
+
+    Args:
+        mdp: the model. Its discount is not used.
+        num_envs: how many episodes run side by side.
+        episode_length: the steps after which an episode is truncated.
+
+    Returns:
+        An environment whose observations and actions are integers of shape (num_envs,).
+    """
+    task = _SampledMDP(sampler(mdp), Discrete(mdp.num_states), Discrete(mdp.num_actions))
     return Batched(task, num_envs, episode_length)
 
 
 @dataclass(frozen=True, eq=False)
-class _Task:
+class _SampledMDP:
     tables: Sampler
     observation_space: Discrete
     action_space: Discrete

@@ -16,12 +16,13 @@ from jax import Array
 from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jaxrl_algorithms.config import Config, setting
+from jaxrl_algorithms.tabular.bellman import bellman_tables, greedy_policy
 from jaxrl_algorithms.tabular.mdp import FiniteMDP
 from jaxrl_algorithms.tabular.sampling import Sampler, cutoff, entry, sampler
 from jaxrl_algorithms.tuning.keys import fast_key
 
 BATCH = 256  # the fewest runs that a CPU steps together
-ENDED = 2**30
+ENDED = 2**30  # added to an episode's clock when it ends, which saves carrying a flag
 
 
 class TabularConfig(struct.PyTreeNode, kw_only=True):
@@ -44,8 +45,10 @@ class TabularConfig(struct.PyTreeNode, kw_only=True):
 
 
 class Learned(NamedTuple):
+    """What one run of a learner found."""
+
     q: Array  # (S, A)
-    policy: Array  # (S,) greedy actions
+    policy: Array  # (S,) greedy actions; at a discount of 1, ones that do not wait for ever
     episodes: Array  # how many were run
     steps: Array  # a float, as the count may pass 2^32
     converged: Array  # whether the stopping rule fired
@@ -54,12 +57,30 @@ class Learned(NamedTuple):
 
 
 def q_learning(mdp: FiniteMDP, key: Array, config: TabularConfig | None = None) -> Learned:
-    """Learn the values of the greedy policy while following an epsilon-greedy one."""
+    """Learn the values of the greedy policy while following an epsilon-greedy one.
+
+    Args:
+        mdp: the model, with S states and A actions, which samples are drawn from.
+        key: a random key.
+        config: the settings; `TabularConfig()` by default.
+
+    Returns:
+        The action values (S, A), their greedy policy (S,), and a record of each episode.
+    """
     return _learn(mdp, key, _checked(config), on_policy=False)
 
 
 def sarsa(mdp: FiniteMDP, key: Array, config: TabularConfig | None = None) -> Learned:
-    """Learn the values of the epsilon-greedy policy that is being followed."""
+    """Learn the values of the epsilon-greedy policy that is being followed.
+
+    Args:
+        mdp: the model, with S states and A actions, which samples are drawn from.
+        key: a random key.
+        config: the settings; `TabularConfig()` by default.
+
+    Returns:
+        The action values (S, A), their greedy policy (S,), and a record of each episode.
+    """
     return _learn(mdp, key, _checked(config), on_policy=True)
 
 
@@ -69,7 +90,7 @@ def _checked(config: TabularConfig | None) -> TabularConfig:
     return config
 
 
-class _Walk(NamedTuple):
+class _Episode(NamedTuple):
     """The carry of an episode. `q` is flat, and `pending` is an (index, value) not yet written."""
 
     q: Array
@@ -84,6 +105,10 @@ def faster_together(mdp: FiniteMDP, runs: int) -> bool:
     """Whether a CPU gains by stepping `runs` in one batch, rather than taking them in turn.
 
     It takes many to pay for the dispatch, tables that stay in cache, and episodes of one length.
+
+    Args:
+        mdp: the model that all the runs learn.
+        runs: how many there are.
     """
     return runs >= BATCH and mdp.ends is None and mdp.num_states * mdp.num_actions <= 512
 
@@ -105,15 +130,15 @@ def _learn(mdp: FiniteMDP, key: Array, config: TabularConfig, on_policy: bool) -
             own_key = jax.random.fold_in(key, number)
             noise = jax.random.bits(own_key, (2 * config.episode_length + 2,), jnp.uint32)
             learning = config.replace(learning_rate=going * config.learning_rate)
-            walk = _episode(tables, discount, learning, on_policy, q, noise, number)
+            current = _episode(tables, discount, learning, on_policy, q, noise, number)
             return (
                 number + 1,
-                _write(walk.q, *walk.pending),
-                jnp.where(walk.variation < config.threshold, quiet + 1, 0),
+                _write(current.q, *current.pending),
+                jnp.where(current.variation < config.threshold, quiet + 1, 0),
                 episodes + going,
-                steps + going * (walk.time % ENDED // 2),
-                _write(returns, number, jnp.where(going, walk.total, jnp.nan)),
-                _write(variation, number, jnp.where(going, walk.variation, jnp.nan)),
+                steps + going * (current.time % ENDED // 2),
+                _write(returns, number, jnp.where(going, current.total, jnp.nan)),
+                _write(variation, number, jnp.where(going, current.variation, jnp.nan)),
             )
 
         q = jnp.full(shape, config.initial_value, float).ravel()
@@ -138,7 +163,8 @@ def _learn(mdp: FiniteMDP, key: Array, config: TabularConfig, on_policy: bool) -
 
     q, quiet, episodes, steps, *curves = learn(sampler(mdp), mdp.discount, config, fast_key(key))
     q = q.reshape(shape)
-    return Learned(q, q.argmax(-1), episodes, steps, quiet >= config.patience, *curves)
+    policy = greedy_policy(bellman_tables(mdp, 1 - mdp.discount), q.T, q.max(-1))
+    return Learned(q, policy, episodes, steps, quiet >= config.patience, *curves)
 
 
 def _episode(
@@ -149,7 +175,7 @@ def _episode(
     q: Array,
     noise: Array,
     number: Array,
-) -> _Walk:
+) -> _Episode:
     learning_rate = config.learning_rate / (1 + config.learning_rate_decay * number)
     decay = jnp.exp(-config.epsilon_decay * number)
     epsilon = cutoff(config.epsilon_end + (config.epsilon_start - config.epsilon_end) * decay)
@@ -161,26 +187,26 @@ def _episode(
         # The high bits decide whether to explore, which leaves the remainder uniform.
         return state * actions + jnp.where(bits >> 1 < epsilon, bits % actions, best), value
 
-    def step(walk: _Walk) -> _Walk:
+    def step(current: _Episode) -> _Episode:
         # With the write before every read, XLA updates the table in place instead of copying it.
-        q = _write(walk.q, *walk.pending)
-        successor, reward, ended = tables.step(walk.pair, entry(noise, walk.time))
-        next_pair, greatest = behave(q, successor, entry(noise, walk.time + 1))
+        q = _write(current.q, *current.pending)
+        successor, reward, ended = tables.step(current.pair, entry(noise, current.time))
+        next_pair, greatest = behave(q, successor, entry(noise, current.time + 1))
         ahead = entry(q, next_pair) if on_policy else greatest
-        value = entry(q, walk.pair)
+        value = entry(q, current.pair)
         update = learning_rate * (reward + jnp.where(ended, 0.0, discount * ahead) - value)
-        return _Walk(
+        return _Episode(
             q,
-            (walk.pair, value + update),
+            (current.pair, value + update),
             next_pair,
-            walk.time + 2 + ENDED * ended.astype(jnp.uint32),
-            walk.total + reward,
-            jnp.maximum(walk.variation, jnp.abs(update)),
+            current.time + 2 + ENDED * ended.astype(jnp.uint32),
+            current.total + reward,
+            jnp.maximum(current.variation, jnp.abs(update)),
         )
 
     pair, _ = behave(q, tables.first_state(noise[-1]), noise[-2])
-    first = _Walk(q, (jnp.uint32(0), q[0]), pair, jnp.uint32(0), jnp.zeros(()), jnp.zeros(()))
-    return jax.lax.while_loop(lambda walk: walk.time < 2 * config.episode_length, step, first)
+    first = _Episode(q, (jnp.uint32(0), q[0]), pair, jnp.uint32(0), jnp.zeros(()), jnp.zeros(()))
+    return jax.lax.while_loop(lambda current: current.time < 2 * config.episode_length, step, first)
 
 
 def _write(table: Array, index: Array, value: Array) -> Array:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 MAX_OUTCOMES = 2**28  # of all states and actions together: 3.5 GB of tables
-TOLERANCE = 1e-4  # of a distribution's sum, which may have been rounded to float32
+TOLERANCE = 1e-4  # of a distribution's sum, whose terms may have been rounded
 
 
 class FiniteMDP(NamedTuple):
@@ -16,6 +16,7 @@ class FiniteMDP(NamedTuple):
 
     `rewards` and `ends` may have a last axis of 1, where they do not depend on the outcome.
     The tables are NumPy or JAX arrays. A stack of MDPs of one shape can be mapped with `vmap`.
+    Nothing is checked here, so the tables may be traced. Solvers divide each row by its sum.
     """
 
     successors: Any  # (S, A, K) integers, or None for a dense MDP, where outcome k is state k
@@ -36,7 +37,7 @@ class FiniteMDP(NamedTuple):
 
 def from_matrices(
     transitions: ArrayLike | Sequence[Any],
-    rewards: ArrayLike,
+    rewards: ArrayLike | Sequence[Any],
     discount: float,
     *,
     start: ArrayLike | None = None,
@@ -46,9 +47,14 @@ def from_matrices(
 
     Args:
         transitions: an (A, S, S) array, or A SciPy sparse matrices of shape (S, S).
-        rewards: (S,), (S, A), or (A, S, S) for a reward on each transition.
+        rewards: (S,), (S, A), or A matrices (S, S) with a reward for each transition. Any of them
+            may be sparse.
+        discount: from 0 to 1.
         start: (S,) probabilities; uniform over the states that are not terminal by default.
         terminal: (S,) booleans. Entering such a state ends the episode, and its value is 0.
+
+    Returns:
+        The MDP, in NumPy. Each distribution must sum to 1 within 1e-4, and is scaled to sum to 1.
     """
     matrices: Any = transitions
     if sparse.issparse(matrices) or not hasattr(matrices, "__len__") or len(matrices) == 0:
@@ -62,19 +68,7 @@ def from_matrices(
     else:
         successors, probabilities = None, np.asarray(matrices, float).transpose(1, 0, 2)
 
-    table = np.asarray(rewards, float)
-    if table.shape == (actions, states, states):
-        table = table.transpose(1, 0, 2)
-        table = table if successors is None else np.take_along_axis(table, successors, -1)
-    elif table.shape in ((states,), (states, actions)):
-        table = np.broadcast_to(table.reshape(states, -1, 1), (states, actions, 1))
-    else:
-        raise ValueError(
-            f"rewards must have shape ({states},), ({states}, {actions}) or "
-            f"({actions}, {states}, {states}), got {table.shape}"
-        )
-
-    ends = None
+    table, ends = _reward_table(rewards, successors, states, actions), None
     if terminal is not None:
         terminal = np.asarray(terminal)
         if terminal.shape != (states,) or terminal.dtype != bool or terminal.all():
@@ -89,7 +83,15 @@ def from_matrices(
 
 
 def from_gymnasium(env: Any, discount: float) -> FiniteMDP:
-    """The MDP of a toy-text environment, from its tables `P` and `initial_state_distrib`."""
+    """The MDP of a toy-text environment, from its tables `P` and `initial_state_distrib`.
+
+    Args:
+        env: a Gymnasium environment such as FrozenLake, Taxi or CliffWalking.
+        discount: from 0 to 1.
+
+    Returns:
+        The MDP, in NumPy, without the environment's wrappers or time limit.
+    """
     env = env.unwrapped
     if not (hasattr(env, "P") and hasattr(env, "initial_state_distrib")):
         raise ValueError(f"{type(env).__name__} does not publish its transition table as `P`")
@@ -108,8 +110,16 @@ def from_gymnasium(env: Any, discount: float) -> FiniteMDP:
     )
 
 
-def check_distributions(name: str, probabilities: np.ndarray) -> None:
-    """Raise unless the last axis holds probabilities that sum to 1."""
+def check_distributions(name: str, probabilities: np.ndarray) -> np.ndarray:
+    """Raise a ValueError unless the last axis holds probabilities that sum to about 1.
+
+    Args:
+        name: what the message calls them.
+        probabilities: (..., K).
+
+    Returns:
+        The probabilities, scaled to sum to 1.
+    """
     sums = probabilities @ np.ones(probabilities.shape[-1])
     if not probabilities.min() >= 0:
         raise ValueError(f"{name} must be probabilities, got {probabilities.min()}")
@@ -117,6 +127,37 @@ def check_distributions(name: str, probabilities: np.ndarray) -> None:
         row = tuple(np.argwhere(wrong)[0].tolist())
         place = f" at {row}" if row else ""
         raise ValueError(f"{name} must sum to 1, got {sums[row]:.6g}{place}")
+    return probabilities / sums[..., None]
+
+
+def _reward_table(
+    rewards: Any, successors: np.ndarray | None, states: int, actions: int
+) -> np.ndarray:
+    """(S, A, K) rewards, or (S, A, 1) where they do not depend on the outcome."""
+    if isinstance(rewards, np.ndarray) and rewards.dtype == object:
+        rewards = rewards.tolist()
+    shapes = set(map(np.shape, rewards)) if isinstance(rewards, list | tuple) else set()
+    if len(shapes) > 1:
+        raise ValueError(f"rewards must have rows of one shape, got {sorted(shapes)}")
+    shape = (len(rewards), *shapes.pop()) if shapes else np.shape(rewards)
+    if shape in ((states,), (states, actions)):
+        table = np.asarray(_dense(rewards), float)
+        return np.broadcast_to(table.reshape(states, -1, 1), (states, actions, 1))
+    if shape != (actions, states, states):
+        raise ValueError(
+            f"rewards must have shape ({states},), ({states}, {actions}) or "
+            f"({actions}, {states}, {states}), got {shape}"
+        )
+    if successors is None:
+        return np.stack([_dense(matrix) for matrix in rewards], 1).astype(float)
+    matrices = (sparse.csr_array(x) if sparse.issparse(x) else np.asarray(x) for x in rewards)
+    rows = np.arange(states)[:, None]
+    picked = [_dense(matrix[rows, successors[:, a]]) for a, matrix in enumerate(matrices)]
+    return np.stack(picked, 1).astype(float)
+
+
+def _dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
 
 
 def _padded(matrices: list[sparse.csr_array]) -> tuple[np.ndarray, np.ndarray]:
@@ -143,10 +184,10 @@ def _checked(mdp: FiniteMDP) -> FiniteMDP:
     start = np.asarray(mdp.start, float)
     if start.shape != (mdp.num_states,):
         raise ValueError(f"start must have shape ({mdp.num_states},), got {start.shape}")
-    check_distributions("start", start)
-    check_distributions("the transitions of each (state, action)", mdp.probabilities)
+    start = check_distributions("start", start)
+    chances = check_distributions("the transitions of each (state, action)", mdp.probabilities)
     if not np.isfinite(mdp.rewards).all():
         raise ValueError("rewards must be finite")
     if not 0 <= mdp.discount <= 1:
         raise ValueError(f"discount must be from 0 to 1, got {mdp.discount}")
-    return mdp._replace(start=start, discount=np.float64(mdp.discount))
+    return mdp._replace(probabilities=chances, start=start, discount=np.float64(mdp.discount))

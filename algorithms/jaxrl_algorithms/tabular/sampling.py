@@ -24,6 +24,7 @@ class Sampler(struct.PyTreeNode):
     ends: Array | None
 
     def first_state(self, bits: Array) -> Array:
+        """A state drawn from the start distribution."""
         return _search(self.start, jnp.uint32(0), len(self.start), bits)
 
     def step(self, pair: Array, bits: Array) -> tuple[Array, Array, Array]:
@@ -36,6 +37,7 @@ class Sampler(struct.PyTreeNode):
 
 @jax.jit
 def sampler(mdp: FiniteMDP) -> Sampler:
+    """The tables of `mdp`, arranged for drawing samples."""
     shape = mdp.probabilities.shape
     successors = jnp.arange(shape[-1]) if mdp.successors is None else mdp.successors
     tables = jnp.uint32(successors), jnp.asarray(mdp.rewards, float), mdp.ends
@@ -44,7 +46,7 @@ def sampler(mdp: FiniteMDP) -> Sampler:
 
 
 def cutoff(probability: Any) -> Array:
-    """What `bits >> 1` is under with this probability. Both 0 and 1 are exact."""
+    """The integer that 31 random bits fall below with `probability`. Both 0 and 1 are exact."""
     return (jnp.asarray(probability) * 2.0**31).astype(jnp.uint32)
 
 
@@ -57,11 +59,12 @@ def _cutoffs(probabilities: Array) -> Array:
     # The sum is made exactly 1 at the last outcome that can happen, so none after it is drawn.
     position = jnp.arange(probabilities.shape[-1])
     last = jnp.max(jnp.where(probabilities > 0, position, 0), axis=-1, keepdims=True)
-    return cutoff(jnp.where(position >= last, 1.0, jnp.cumsum(probabilities, axis=-1))).ravel()
+    sums = jnp.cumsum(probabilities, axis=-1)
+    return cutoff(jnp.where(position >= last, 1.0, sums / sums[..., -1:])).ravel()
 
 
 def _search(cutoffs: Array, first: Array, count: int, bits: Array) -> Array:
-    """How many of the `count` cutoffs from `first` on the draw has passed."""
+    """The outcome that `bits` draws: how many of `cutoffs[first : first + count]` it reaches."""
 
     def passed(offset: Any) -> Array:
         return (entry(cutoffs, first + offset) <= bits >> 1).astype(jnp.uint32)
