@@ -69,7 +69,10 @@ class NativeEnv:
         key, pick_key, begin_key = jax.random.split(fast_key(key), 3)
         # Evaluation repeats no start if it can help it, so that its episodes are independent.
         repeats = not in_evaluation() or self.num_envs > len(bank.female)
-        index = jax.random.choice(pick_key, len(bank.female), (self.num_envs,), repeats)
+        if repeats:  # `choice` would draw other numbers in 64-bit mode
+            index = jax.random.randint(pick_key, (self.num_envs,), 0, len(bank.female), jnp.int32)
+        else:
+            index = jax.random.permutation(pick_key, len(bank.female))[: self.num_envs]
         start = jax.tree.map(lambda x: jnp.asarray(x)[..., index], bank)
         state, obs = self.begin(begin_key, start, physics or self.physics)
         return state._replace(key=key), obs
@@ -78,7 +81,9 @@ class NativeEnv:
         """Begin episodes from `start`, whose leaves end in an axis of `num_envs`."""
         key, physics_key, task_key = jax.random.split(fast_key(key), 3)
         physics = Physics(*(jnp.full(self.num_envs, x, jnp.float32) for x in physics))
-        noise = jax.random.uniform(physics_key, (len(physics), self.num_envs), minval=-1)
+        noise = jax.random.uniform(
+            physics_key, (len(physics), self.num_envs), jnp.float32, minval=-1
+        )
         drawn = Physics(*jnp.stack(physics) * (1 + self.randomise * noise))
         now = World(start, drawn, start.angles, jnp.zeros_like(start.angles))
         view = world.initial_view(self.model, start)

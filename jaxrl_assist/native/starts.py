@@ -55,21 +55,22 @@ def bank(model: Model, task: TaskDefinition, size: int, seed: int, evaluation: b
 
 @functools.lru_cache(maxsize=8)
 def _compiled(model: Model, task: TaskDefinition) -> Any:
-    draw = functools.partial(_draw, model, task)
+    draw = functools.partial(draw_block, model, task)
     return parallel.jit(lambda words: on_one_thread(words[1] < 2**30, draw, fast_key(words)))
 
 
-def _draw(model: Model, task: TaskDefinition, key: Array) -> tuple[StartState, Array]:
+def draw_block(model: Model, task: TaskDefinition, key: Array) -> tuple[StartState, Array]:
     keys = jax.random.split(key, 5)
-    sex, kind, degree, *jitter = jax.random.uniform(keys[0], (6, BLOCK))
-    female, impairment = sex < 0.5, (4 * kind).astype(int)  # none, limits, weakness, tremor
+    sex, kind, degree, *jitter = jax.random.uniform(keys[0], (6, BLOCK), np.float32)
+    female, impairment = sex < 0.5, (4 * kind).astype(jnp.int32)  # none, limits, weakness, tremor
     person = select_sex(model.person, female)
     mobility = jnp.where(impairment == 1, 0.5 + 0.5 * degree, 1)
     strength = jnp.where(impairment == 2, 0.25 + 0.75 * degree, 1)
     joints, modes, _ = person.spread.shape
-    shake, turn = jax.random.uniform(keys[1], (2, joints, BLOCK), minval=-1)
-    tremor = (impairment == 3) * task.rules.tremor * shake
-    posture = person.angles + g.matvec(person.spread, jax.random.normal(keys[2], (modes, BLOCK)))
+    shake, turn = jax.random.uniform(keys[1], (2, joints, BLOCK), np.float32, minval=-1)
+    tremor = (impairment == 3) * np.float32(task.rules.tremor) * shake
+    noise = jax.random.normal(keys[2], (modes, BLOCK), np.float32)
+    posture = person.angles + g.matvec(person.spread, noise)
     posture += column(model.scene.get("turn", 0)) * turn
     posture = jnp.clip(posture, person.limb.lower * mobility, person.limb.upper * mobility)
 
@@ -115,7 +116,7 @@ def _place(
         score = jnp.where((reached >= needed[:, None]).all(0), score, -jnp.inf)
         return _better(best, _Found(score, base, poses[0])), None
 
-    noise = jax.random.uniform(key, (BASES, 1 + len(index), model.joints, BLOCK))
+    noise = jax.random.uniform(key, (BASES, 1 + len(index), model.joints, BLOCK), np.float32)
     return jax.lax.scan(attempt, _nothing(model), noise)[0]
 
 
@@ -132,7 +133,8 @@ def _pose_mounted(model: Model, first: Array, key: Array) -> _Found:
         score = jnp.where(error.max(0) < 0.01, RESTARTS - count, -error[0])
         return (_better(best, _Found(score, base, angles)), angles), None
 
-    rows = (jnp.arange(RESTARTS), jax.random.uniform(key, (RESTARTS, 3, model.joints, BLOCK)))
+    noise = jax.random.uniform(key, (RESTARTS, 3, model.joints, BLOCK), np.float32)
+    rows = (jnp.arange(RESTARTS), noise)
     return jax.lax.scan(attempt, (_nothing(model), _first_guess(model)), rows)[0][0]
 
 
@@ -153,7 +155,7 @@ def _solve(
     """
     root, (low, high) = g.compose(base, model.shoulder), limits
     wanted = column(frame([0, 0, 0, *model.placement["hand_angles"]]))
-    weight = jnp.where(np.arange(6)[:, None] < 3, 1.0, oriented)
+    weight = jnp.where(np.arange(6)[:, None] < 3, 1, oriented).astype(np.float32)
 
     def linearise(angles: Array) -> tuple[Array, Array]:
         links = chain.frames(model.arm, root, angles)
@@ -181,8 +183,14 @@ def _solve(
         move *= (pace > 0) * STRIDE / jnp.maximum(jnp.abs(move).max(0), STRIDE)
         return (angles + move, whole, error), None
 
-    carry = (angles, jnp.zeros((model.joints, 6, BLOCK)), jnp.zeros((6, BLOCK)))
-    (angles, jacobian, error), _ = jax.lax.scan(iterate, carry, jnp.array([*paces, 0.0]))
+    carry = (
+        angles,
+        jnp.zeros((model.joints, 6, BLOCK), np.float32),
+        jnp.zeros((6, BLOCK), np.float32),
+    )
+    (angles, jacobian, error), _ = jax.lax.scan(
+        iterate, carry, jnp.array([*paces, 0.0], np.float32)
+    )
     errors = jnp.stack([g.norm(error[:3]), g.norm(error[3:]) / 2])  # the second as quaternions
     return angles, errors, _isotropy(model, angles, jacobian)
 
@@ -202,7 +210,8 @@ def _first_guess(model: Model) -> Array:
 
 
 def _nothing(model: Model) -> _Found:
-    return _Found(jnp.full(BLOCK, -jnp.inf), jnp.zeros((3, 4, BLOCK)), _first_guess(model))
+    score, base = jnp.full(BLOCK, -jnp.inf, np.float32), jnp.zeros((3, 4, BLOCK), np.float32)
+    return _Found(score, base, _first_guess(model))
 
 
 def _better(best: _Found, other: _Found) -> _Found:

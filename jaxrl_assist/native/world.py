@@ -142,7 +142,7 @@ def step_world(
         limb_side = contract(pairs.on_limb[:, :, None], carries, 1)
         if rules.steady_gain is None:
             limb_side *= trembles
-        sides = jnp.concatenate([sides * jnp.ones(batch), -limb_side], 1)
+        sides = jnp.concatenate([sides * jnp.ones(batch, np.float32), -limb_side], 1)
     furniture_friction = rules.furniture_friction * physics.furniture_friction
     friction = jnp.where(pairs.on_furniture, furniture_friction, physics.friction)
     margins, tool = contacts.margins(boxes), slice(contacts.FACES * model.tool_parts)
@@ -196,7 +196,7 @@ def step_world(
         push = contract(slots[:, :, None], held[:, None])
         return angles + DT * speeds, speeds, turn, push, touch
 
-    nothing = jnp.zeros((len(margins), 3, batch))
+    nothing = jnp.zeros((len(margins), 3, batch), np.float32)
     untouched = contacts.Proximity(nothing[:, 0], nothing, nothing)
     carry = (world.angles, world.speeds, jnp.zeros_like(cap), nothing, untouched)
     angles, speeds, _, push, touch = jax.lax.fori_loop(0, SUBSTEPS, substep, carry)

@@ -8,6 +8,8 @@ import pytest
 
 from benchmarks import native_controllers
 from jaxrl_algorithms.tuning import parallel
+from jaxrl_assist import native
+from jaxrl_assist.native import starts
 from jaxrl_assist.native.tasks import feeding
 from tests.native.episodes import BATCH, CASES, drawn_start, recorded_start, recording, simulator
 
@@ -149,3 +151,17 @@ def test_turning_the_spoon_over_spills_each_morsel_once():
     spills = np.round(seen["reward"] - np.median(seen["reward"], 0)).clip(max=0).sum(0)
     assert np.median(spills) == 8 * feeding.SPILLED
     assert not seen["success"].any()
+
+
+@pytest.mark.parametrize("name", [task + robot for task, robot in CASES])
+def test_64_bit_mode_leaves_everything_in_32_bits(name):
+    env = native.make(name, starts.BLOCK)
+
+    def begin_and_step(key):
+        start, _ = starts.draw_block(env.model, env.task, key)
+        state, obs = env.begin(key, start, env.physics)
+        return obs, env.play(state, np.zeros((env.num_envs, 7)))
+
+    with jax.enable_x64():
+        results = jax.eval_shape(begin_and_step, jax.random.key(0))
+    assert not [x for x in jax.tree.leaves(results) if "64" in str(x.dtype)]

@@ -95,3 +95,14 @@ def test_draws_follow_the_tables_and_never_pick_the_impossible(chances):
 def test_a_bad_setting_is_named(mdp):
     with pytest.raises(ValueError, match="learning_rate must be a number, from 0 to 1"):
         tabular.sarsa(mdp, KEY, TabularConfig(learning_rate=2.0))
+
+
+def test_learning_planning_and_emulating_work_in_64_bit_mode(mdp):
+    with jax.enable_x64():
+        env = tabular.emulator(mdp, 2)
+        state, obs = jax.eval_shape(env.reset, KEY)
+        assert jax.eval_shape(env.step, state, obs)[0] == state
+        learned = jax.eval_shape(lambda: tabular.sarsa(mdp, KEY, STEADY))
+        planned = jax.eval_shape(tabular.value_iteration, mdp)
+        score = jax.eval_shape(tabular.score_policy, mdp, learned.policy)
+    assert learned.q.dtype == planned.values.dtype == score.value.dtype == np.float64

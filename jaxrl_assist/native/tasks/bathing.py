@@ -31,13 +31,13 @@ def begin(key: Array, view: WorldView) -> Spots:
     places, present = [], []
     for link, grid in GRIDS.items():
         length, radius = shared.arm_size(view.person, link)
-        ring, spot = np.indices(grid).reshape(2, -1, 1)
+        ring, spot = np.indices(grid, np.float32).reshape(2, -1, 1)
         rings = length // SPACING
         along = length * (ring + 1) / (rings + 1)
         places.append(shared.on_arm(radius, along, spot * SPACING / radius))
         present.append((ring < rings) & (spot < 2 * np.pi * radius // SPACING))
     dirty = jnp.concatenate(present)
-    return Spots(jnp.concatenate(places), dirty, dirty.sum(0))
+    return Spots(jnp.concatenate(places), dirty, dirty.sum(0, jnp.int32))
 
 
 def observe(model: Model, world: World, view: WorldView, spots: Spots) -> list[Array]:

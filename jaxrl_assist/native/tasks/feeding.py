@@ -88,7 +88,7 @@ def score(model: Model, world: World, view: WorldView, food: Food) -> tuple[Food
     food = food._replace(
         counted=food.counted | eaten | spilled,
         harmless=food.harmless | eaten | hit,
-        eaten=food.eaten + eaten.sum(0),
+        eaten=food.eaten + eaten.sum(0, jnp.int32),
     )
     gain = (eaten * (EATEN - g.norm(food.velocity)) + SPILLED * spilled + HIT * hit).sum(0)
     cost = shared.preference_cost(

@@ -25,7 +25,7 @@ class Itch(NamedTuple):
 
 
 def begin(key: Array, view: WorldView) -> Itch:
-    which, along, around = jax.random.uniform(key, (3, view.arm.shape[-1]))
+    which, along, around = jax.random.uniform(key, (3, view.arm.shape[-1]), np.float32)
     sizes = (jnp.array(shared.arm_size(view.person, x)) for x in (shared.FOREARM, shared.UPPER_ARM))
     length, radius = jnp.where(which < 0.5, *sizes)
     place = shared.on_arm(radius, radius + along * (length - radius), 2 * np.pi * around)
