@@ -28,7 +28,8 @@ class BodyTree:
 
     def __init__(self, parts: Parts, state: Any) -> None:
         self.bodies, self.state = parts["bodies"], state
-        self.joint = {body_of(j.getChildFrame()): j for j in parts["joint_objects"].values()}
+        joints = {body_of(j.getChildFrame()): j for j in parts["joint_objects"].values()}
+        self.joint = {body: joint for body, joint in joints.items() if body in self.bodies}
         self.parent = {body: body_of(joint.getParentFrame()) for body, joint in self.joint.items()}
 
     def subtree(self, body: str) -> list[str]:
