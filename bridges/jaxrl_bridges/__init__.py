@@ -7,4 +7,4 @@ from jaxrl_bridges.workers.interface import SimulatorError
 __all__ = ["Pool", "SimulatorError"]
 
 assistive_gym.register()
-opensim.register()
+opensim.register_with_gymnasium()

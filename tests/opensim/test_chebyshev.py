@@ -30,7 +30,7 @@ def test_it_follows_a_slow_solution_however_fast_the_rest_decays(rate, most_call
 
 def test_a_blow_up_raises_and_never_reaches_the_model():
     def slope(y):
-        assert abs(y).max() < chebyshev.BLOWN_UP
+        assert abs(y).max() < chebyshev.DIVERGED
         return 1e4 * y**2
 
     with pytest.raises(RuntimeError, match="blew up"):

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxrl_bridges.opensim import NAMES
 from jaxrl_bridges.opensim.library import model_path, opensim
-from jaxrl_bridges.opensim.tasks import Arm, Task
+from jaxrl_bridges.opensim.tasks import Reaching, Task
 
 RECIPE = {"observation": "relative", "features": True, "gait": "synthetic", "gamma": 0.9}
 HALF = np.full(19, 0.5)
@@ -134,7 +134,7 @@ def test_a_bad_state_is_refused_and_the_episode_goes_on(make):
 
 
 def test_environments_may_share_a_task(make):
-    task = Arm()
+    task = Reaching()
     env, other = make(task), make(task)
     env.reset(seed=0)
     wanted = env.step(HALF[:6])[4]

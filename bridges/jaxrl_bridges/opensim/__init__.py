@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 
-__all__ = ["NAMES", "REWARD_OPTIONS", "needs_discount", "register"]
+__all__ = ["NAMES", "REWARD_OPTIONS", "needs_discount", "register_with_gymnasium"]
 
 NAMES = ("opensim/Prosthetics-v1", "opensim/Prosthetics-v2", "opensim/Run-v1", "opensim/Arm-v1")
 
@@ -16,11 +16,20 @@ REWARD_OPTIONS = frozenset(
 
 
 def needs_discount(name: str | None, options: dict[str, Any]) -> bool:
-    """Whether the option `gamma` of this environment must be its learner's discount."""
+    """Tell whether an environment's option `gamma` must be its learner's discount.
+
+    Args:
+        name: of any environment, or None if it has none.
+        options: those that it is made with.
+
+    Returns:
+        True for an OpenSim task with gait shaping.
+    """
     return name in NAMES and options.get("gait") is not None
 
 
-def register() -> None:
+def register_with_gymnasium() -> None:
+    """Let `gymnasium.make` build each of `NAMES`."""
     # The two versions are the challenge's two rounds: neither replaces the other.
     warnings.filterwarnings("ignore", f".*{NAMES[0]} is out of date")
     for name in NAMES:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxrl_bridges.opensim.library import opensim
 from jaxrl_bridges.opensim.readout import Parts, body_of, rotation, xyz
 
-PLUMB = math.radians(5)  # a thigh or shank that is this near to vertical counts as vertical
+NEARLY_VERTICAL = math.radians(5)  # a thigh or shank within this of vertical counts as vertical
 
 
 class Segment(NamedTuple):
@@ -82,7 +82,7 @@ class Anatomy:
             part that it lacks has no entry. A foot of one body, as a prosthesis is, has neither.
         joints: its names for "back", "hip_l", "knee_l", "ankle_l" and so on.
         root_joints: the joints that carry the whole walker, from the ground up.
-        carriers: the bodies between those joints, which are no part of the walker.
+        root_bodies: the bodies between those joints, which are no part of the walker.
         legs: the bodies of each leg from the hip down, by side, "l" or "r".
         segments: the thigh and shank of each leg, by side.
     """
@@ -98,7 +98,7 @@ class Anatomy:
         self.bodies: dict[str, str] = {}
         self.joints: dict[str, str] = {}
         self._name_bodies(pelvis=tree.parent[hips[0]] if hips else None)
-        self.carriers, self.root_joints = self._find_root()
+        self.root_bodies, self.root_joints = self._find_root()
         if "pelvis" in self.bodies:
             self._straighten(model)
             self._find_trunk(hips)
@@ -114,13 +114,11 @@ class Anatomy:
         return self.bodies["pelvis"]
 
     def _find_root(self) -> tuple[list[str], list[str]]:
-        """The carriers, and the root joints."""
+        """The root's bodies, and its joints."""
         tree, body = self._tree, self.bodies.get("pelvis")
         path: list[str] = []
         while body is not None and body in tree.parent:
-            path = (
-                [body, *path] if len(tree.children(body)) == 1 else [body]
-            )  # a fork is no carrier
+            path = [body, *path] if len(tree.children(body)) == 1 else [body]  # restart at a fork
             body = tree.parent[body]
         return path[:-1], [tree.joint[body].getName() for body in path]
 
@@ -173,7 +171,7 @@ class Anatomy:
     def _segment(self, body: str, bone: np.ndarray) -> Segment:
         forward, up, _ = bone @ self._axes
         slope = math.atan2(forward, -up)
-        cos, sin = (math.cos(slope), math.sin(slope)) if abs(slope) > PLUMB else (1, 0)
+        cos, sin = (math.cos(slope), math.sin(slope)) if abs(slope) > NEARLY_VERTICAL else (1, 0)
         axes = self._axes @ np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
         return Segment(body, rotation(self._tree.bodies[body], self._tree.state).T @ axes)
 

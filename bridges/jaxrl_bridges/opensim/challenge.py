@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxrl_bridges.opensim import integrators
 from jaxrl_bridges.opensim.library import import_quietly, opensim
-from jaxrl_bridges.opensim.simulation import load_model
+from jaxrl_bridges.opensim.simulation import load_osim
 
 __all__ = ["Arm2DEnv", "L2RunEnv", "OsimEnv", "OsimModel", "ProstheticsEnv", "Spec", "rect"]
 
@@ -43,7 +43,7 @@ class OsimModel(upstream.OsimModel):
     ) -> None:
         if visualize:
             logging.getLogger(__name__).warning("visualize=True opens no window here")
-        self.integrator_accuracy, self.model = integrator_accuracy, load_model(model_path)
+        self.integrator_accuracy, self.model = integrator_accuracy, load_osim(model_path)
         for kind in ("Body", "ContactGeometry", "Force", "Joint", "Marker"):
             setattr(self, f"{kind[0].lower()}{kind[1:]}Set", getattr(self.model, f"get{kind}Set")())
         self.muscleSet, self.brain = self.model.getMuscles(), api.PrescribedController()

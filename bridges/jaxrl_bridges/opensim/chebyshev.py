@@ -11,12 +11,13 @@ from collections.abc import Callable
 import numpy as np
 from numpy.polynomial import Chebyshev
 
-# Each failed step moves up this ladder of (stages, steps that the whole span would take). Failure
-# nearly always means instability, which more stages cure more cheaply than shorter steps.
-LADDER = ((7, 3), (10, 3), (13, 3), (13, 6), (13, 12), (13, 24), (13, 48), (13, 96))
+# Pairs of (stages, steps that the whole span would take). A failed step is tried again with the
+# next pair. Failure nearly always means instability, which more stages cure more cheaply than
+# shorter steps.
+SETTINGS = ((7, 3), (10, 3), (13, 3), (13, 6), (13, 12), (13, 24), (13, 48), (13, 96))
 DAMPING = 0.6  # more than the usual 2/13, with which more steps fail
 TOLERANCE = 0.5  # of the RMS error of a step, relative where a variable is over 1
-BLOWN_UP = 1e6  # no body's variables reach this norm
+DIVERGED = 1e6  # no body's variables reach this norm
 
 Slope = Callable[[np.ndarray], np.ndarray]
 
@@ -24,23 +25,23 @@ Slope = Callable[[np.ndarray], np.ndarray]
 def integrate(slope: Slope, variables: np.ndarray, span: float) -> np.ndarray:
     """The variables after `span` seconds, which are what `slope` was last called with.
 
-    Nothing carries over between calls. The ladder's top bounds the work: a step there is taken
+    Nothing carries over between calls. The last setting bounds the work: its step is taken
     whatever its error, and raises RuntimeError if it blows up.
     """
-    finest, top = LADDER[-1][1], len(LADDER) - 1
-    rate, rung, left = slope(variables), 0, finest
+    finest, last = SETTINGS[-1][1], len(SETTINGS) - 1
+    rate, level, left = slope(variables), 0, finest
     while left:
-        stages, steps = LADDER[rung]
+        stages, steps = SETTINGS[level]
         share = min(finest // steps, left)
-        after = _attempt(slope, variables, rate, stages, span * share / finest, rung == top)
-        if after is None and rung == top:
+        after = _attempt(slope, variables, rate, stages, span * share / finest, level == last)
+        if after is None and level == last:
             raise RuntimeError("the integration blew up")
         if after is None:
-            rung += 1
+            level += 1
             continue
         (variables, rate), left = after, left - share
-        if steps > LADDER[0][1]:  # what needs short steps, such as an impact, soon passes
-            rung -= 1
+        if steps > SETTINGS[0][1]:  # what needs short steps, such as an impact, soon passes
+            level -= 1
     return variables
 
 
@@ -68,9 +69,9 @@ def _attempt(
     known[0], known[1] = before, rate
     for row, weights in enumerate(tableau(stages, step), 2):
         after = weights.dot(known)
-        if not after.dot(after) < BLOWN_UP**2:
+        if not after.dot(after) < DIVERGED**2:
             return None
         known[row] = slope(after)
     miss = (0.8 * (before - after) + 0.4 * step * (rate + known[-1])) / np.maximum(abs(before), 1)
-    limit = BLOWN_UP if forced else TOLERANCE
+    limit = DIVERGED if forced else TOLERANCE
     return (after, known[-1]) if miss.dot(miss) <= len(miss) * limit**2 else None

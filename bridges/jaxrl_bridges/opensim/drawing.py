@@ -12,7 +12,7 @@ from jaxrl_bridges.opensim.simulation import STEP_SECONDS, Simulation
 WIDTH, HEIGHT, KEY_HEIGHT = 640, 480, 24
 VIEW = np.array([WIDTH // 2, HEIGHT - KEY_HEIGHT])  # pixels, of each of the two
 OVERSAMPLING = 2
-PAPER, GROUND, INK, TARGET = (250, 250, 247), (222, 222, 214), (60, 60, 66), (30, 150, 80)
+BACKGROUND, GROUND, TEXT, TARGET = (250, 250, 247), (222, 222, 214), (60, 60, 66), (30, 150, 80)
 BONE, FAR_BONE, PROSTHESIS = (70, 70, 78), (160, 160, 168), (230, 150, 20)
 SLACK, TENSE = (110, 150, 225), (220, 35, 35)
 
@@ -31,18 +31,18 @@ def draw(sim: Simulation, target: np.ndarray) -> np.ndarray:
         x, _, z = sim.read("body_pos", sim.anatomy.pelvis)
         centre, span = np.array([x, 0.88, z]), 2.1
     else:
-        centre, span = np.array(_joints(sim)[0][1]) - [0, 0.1, 0], 1.5
+        centre, span = np.array(_joint_positions(sim)[0][1]) - [0, 0.1, 0], 1.5
     if walker and target.size == 3:
         above = centre + np.array([0, 0.88, 0])
         tip = (above + 0.3 * target).tolist()
         strokes += [Stroke([above.tolist(), tip], 0.006, TARGET), Stroke([tip], 0.018, TARGET)]
-    picture = Image.new("RGB", (WIDTH, HEIGHT), PAPER)
+    picture = Image.new("RGB", (WIDTH, HEIGHT), BACKGROUND)
     picture.paste(_view(strokes, centre, span, (1, 0, 0), walker))
     picture.paste(_view(strokes, centre, span, (0, 0, -1), walker), (WIDTH // 2, 0))
     pen = ImageDraw.Draw(picture)
     pen.line([WIDTH // 2, 0, WIDTH // 2, HEIGHT - KEY_HEIGHT], GROUND)
-    pen.text((10, 8), f"side   {sim.moment.steps * STEP_SECONDS:.2f} s", INK, font_size=14)
-    pen.text((WIDTH // 2 + 10, 8), "front", INK, font_size=14)
+    pen.text((10, 8), f"side   {sim.moment.steps * STEP_SECONDS:.2f} s", TEXT, font_size=14)
+    pen.text((WIDTH // 2 + 10, 8), "front", TEXT, font_size=14)
     key = {PROSTHESIS: "prosthesis", FAR_BONE: "left side", TARGET: "target" + walker * " velocity"}
     drawn = {stroke.colour for stroke in strokes}
     used = {colour: name for colour, name in key.items() if colour in drawn}
@@ -55,7 +55,7 @@ def _key(pen: ImageDraw.ImageDraw, names: dict[tuple[int, int, int], str]) -> No
     for index, (colour, name) in enumerate(names.items()):
         x = 10 + 124 * index
         pen.line([x, y, x + 16, y], colour, 4)
-        pen.text((x + 22, y), name, INK, anchor="lm", font_size=13)
+        pen.text((x + 22, y), name, TEXT, anchor="lm", font_size=13)
 
 
 def _view(
@@ -68,7 +68,7 @@ def _view(
     across = (np.concatenate([stroke.points for stroke in strokes]) - centre) @ axes[0]
     reach = size[0] / 2 / scale - 0.1
     centre = centre + axes[0] * np.clip(0, across.max() - reach, across.min() + reach)
-    picture = Image.new("RGB", tuple(size), PAPER)
+    picture = Image.new("RGB", tuple(size), BACKGROUND)
     pen = ImageDraw.Draw(picture)
     if floor:
         level, along = size[1] / 2 + scale * centre[1], axes[0] @ centre
@@ -84,7 +84,7 @@ def _view(
     return picture.reduce(OVERSAMPLING)
 
 
-def _joints(sim: Simulation) -> list[tuple[str, list[float], str]]:
+def _joint_positions(sim: Simulation) -> list[tuple[str, list[float], str]]:
     """Each joint's parent body, position and child body."""
     return [
         (
@@ -101,7 +101,7 @@ def _skeleton(sim: Simulation) -> list[Stroke]:
 
     On a body with none of those, it runs to the centre of mass.
     """
-    joints, state = _joints(sim), sim.state
+    joints, state = _joint_positions(sim), sim.state
     roots = {child: point for _, point, child in joints}
     ends = [(parent, point, 0.0) for parent, point, _ in joints]
     for marker in sim.parts["markers"].values():
@@ -114,7 +114,7 @@ def _skeleton(sim: Simulation) -> list[Stroke]:
         ends.append((body, xyz(part.findStationLocationInGround(state, part.getMassCenter())), 0.0))
     strokes, left = [], {*sim.anatomy.legs.get("l", []), *(b for b in roots if b.endswith("_l"))}
     for body, point, radius in sorted(ends, key=lambda end: end[0] not in left):
-        if body in roots and body not in sim.anatomy.carriers:
+        if body in roots and body not in sim.anatomy.root_bodies:
             colour = PROSTHESIS if "pros" in body else FAR_BONE if body in left else BONE
             strokes += [
                 Stroke([roots[body], point], 0.012, colour),

@@ -1,4 +1,4 @@
-"""A task on OpenSim as a Gymnasium environment, with the switches of the training recipe."""
+"""A task on OpenSim as a Gymnasium environment, with the options of the training recipe."""
 
 import math
 import os
@@ -12,40 +12,32 @@ from gymnasium import spaces
 from jaxrl_bridges.opensim import integrators, pelvis
 from jaxrl_bridges.opensim.gait import GaitPotential, shaping
 from jaxrl_bridges.opensim.library import model_path
-from jaxrl_bridges.opensim.simulation import STEP_SECONDS, Moment, Simulation, load_model
-from jaxrl_bridges.opensim.tasks import (
-    Arm,
-    Prosthetics,
-    ProstheticsRound2,
-    Run,
-    Task,
-    Walker,
-    look_up,
-)
+from jaxrl_bridges.opensim.simulation import STEP_SECONDS, Moment, Simulation, load_osim
+from jaxrl_bridges.opensim.tasks import Task, Walker, task_named
 
 OBSERVATIONS = ("flat", "osim-rl", "dict", "relative")
-# What "fast" means for each task on its own model.
-FAST_INTEGRATORS: dict[type, integrators.Integrator] = {
-    Prosthetics: integrators.CHEBYSHEV,
-    ProstheticsRound2: integrators.CHEBYSHEV,
-    Run: integrators.BOUNDED_EULER,
-    Arm: integrators.BOUNDED_EULER,
-}
 
 
 class Snapshot(NamedTuple):
-    """An episode in progress, as plain numbers."""
+    """An episode in progress, as plain numbers.
+
+    Attributes:
+        moment: the simulation's step count, state variables and controls.
+        targets: (task.steps + 1, size), the task's target at each step.
+    """
 
     moment: Moment
     targets: np.ndarray
 
 
 class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
-    """`task`, which is one of `NAMES` or your own `Task`.
+    """A task on an OpenSim model, whose action holds one control for each muscle or motor.
 
     Args:
+        task: one of `NAMES`, or your own `Task`.
         model_file: a .osim file to use in place of the task's own.
         planar, prosthetic: choose among the four models of the Prosthetics tasks.
+        fidelity: "reference" integrates as osim-rl does, and "fast" less exactly.
         action_repeat: steps of 0.01 s that an action lasts. Their rewards add up.
         observation: "osim-rl" is its flat vector, "flat" the same and then any target that it
             lacks, "dict" its state dictionary, and "relative" the view from the pelvis.
@@ -53,9 +45,10 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         reward: "challenge", or else "speed" for Prosthetics and "distance" for the arm.
         reward_scale: multiplies the reward, shaping included.
         gait: shape toward "synthetic", a file, or files by speed in m/s.
-        gait_weight: the potential of a perfect pose.
+        gait_weight: the potential of a perfect pose, by default 10.
         gait_aspect: width over height of a video whose keypoints are fractions of the frame.
         gamma: the learner's discount, which `gait` needs.
+        render_mode: "rgb_array" lets `render` draw.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 100}  # noqa: RUF012
@@ -85,7 +78,7 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
             _choose(name, value, (False, True))
         if variant and (model_file or isinstance(task, Task)):
             raise ValueError("planar and prosthetic choose among osim-rl's own models: drop them")
-        self.task = task if isinstance(task, Task) else look_up(task, **variant)
+        self.task = task if isinstance(task, Task) else task_named(task, **variant)
         _choose("fidelity", fidelity, ("reference", "fast"))
         _choose("observation", observation, OBSERVATIONS)
         _choose("reward", reward, self.task.rewards)
@@ -110,19 +103,20 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         self.render_mode = render_mode
         self.metadata = self.metadata | {"render_fps": 1 / (STEP_SECONDS * action_repeat)}
 
-        fast = FAST_INTEGRATORS.get(type(self.task)) if model_file is None else None
+        # A subclass does not inherit the task's integrator, as it may change the model.
+        fast = vars(type(self.task)).get("fast_integrator") if model_file is None else None
         if model_file is None:
             if self.task.model_file is None:
                 raise ValueError("this task has no model of its own: give model_file")
             model_file = model_path(self.task.model_file)
-        model = load_model(model_file)
+        model = load_osim(model_file)
         self.task.prepare(model)
         self.sim = Simulation(model, fast if fidelity == "fast" else integrators.REFERENCE)
         self.action_space = spaces.Box(*np.array([self.sim.low, self.sim.high], np.float32))
         self._begin(self.task.targets(np.random.default_rng(0)))
         self.observation_space = _space_of(self._observe())
         self._potential()  # a model that lacks a part fails here, and not in mid-run
-        self._playing = False
+        self._in_episode = False
 
     def __getstate__(self) -> None:
         raise TypeError(
@@ -132,11 +126,21 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
 
     @property
     def target(self) -> np.ndarray:
+        """The task's present target: a velocity (3,), a point (2,), or empty."""
         return self._targets[self.sim.moment.steps]
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, float]]:
+        """Start an episode in the model's default pose.
+
+        Args:
+            seed: of the targets of this episode and the following ones.
+            options: there are none.
+
+        Returns:
+            The observation, and `info`.
+        """
         if options:
             raise ValueError(
                 f"reset takes no options, and was given {', '.join(map(str, options))}"
@@ -146,8 +150,16 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         return self._observe(), self._info(0.0, failed=False)
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, float]]:
-        """A failed integration truncates the episode at its last good state."""
-        if not self._playing:
+        """Hold an action for `action_repeat` steps of 0.01 s.
+
+        Args:
+            action: (controls,), which is clipped to `action_space`.
+
+        Returns:
+            The observation, the reward, whether the model fell, whether the episode was truncated,
+            and `info`. A failed integration truncates the episode at its last good state.
+        """
+        if not self._in_episode:
             raise gymnasium.error.ResetNeeded("call reset() first")
         sim, task, action = self.sim, self.task, np.asarray(action, np.float64)
         if action.shape != sim.low.shape or not np.isfinite(action).all():
@@ -165,7 +177,7 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         bonus = shaping(before, self._potential(), self._gamma, fell)
         reward = self._scale * ((own if self._own_reward else score) + bonus)
         truncated = not fell and (failed or sim.moment.steps == task.steps)
-        self._playing = not (fell or truncated)
+        self._in_episode = not (fell or truncated)
         return self._observe(), float(reward), fell, truncated, self._info(score, failed)
 
     def get_state_desc(self) -> dict[str, Any]:
@@ -173,13 +185,18 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         return self.task.describe(self.sim, self.target)
 
     def save_state(self) -> Snapshot:
+        """Return a copy of the episode's state, for `restore_state`."""
         steps, variables, controls = self.sim.moment
         return Snapshot(Moment(steps, variables.copy(), controls.copy()), self._targets.copy())
 
     def restore_state(self, snapshot: Snapshot) -> Any:
-        """Go on from `snapshot`, which any instance with this task and model may have saved.
+        """Go on from a saved state. Equal actions give equal episodes after each restore.
 
-        Returns the observation. Equal actions give equal episodes after each restore.
+        Args:
+            snapshot: from `save_state` of any instance with this task and model.
+
+        Returns:
+            The observation.
         """
         in_time = 0 <= snapshot.moment.steps <= self.task.steps
         if np.shape(snapshot.targets) != self._targets.shape or not in_time:
@@ -187,7 +204,9 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         self.sim.check(snapshot.moment)  # before the present episode is lost
         self._begin(np.array(snapshot.targets, float))
         self.sim.restore(snapshot.moment)
-        self._playing = self.sim.moment.steps < self.task.steps and not self.task.fallen(self.sim)
+        self._in_episode = self.sim.moment.steps < self.task.steps and not self.task.fallen(
+            self.sim
+        )
         return self._observe()
 
     def render(self) -> Any:
@@ -197,7 +216,7 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         return draw(self.sim, self.target) if self.render_mode else None
 
     def _begin(self, targets: np.ndarray) -> None:
-        self._targets, self._playing = targets, True
+        self._targets, self._in_episode = targets, True
         self.sim.reset()
         self.task.begin(self.sim, self.target)
 
@@ -208,7 +227,7 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         if self._observation == "relative":
             obs = task.relative(sim, target)
         else:
-            added = task.overlooked(target) if self._observation == "flat" else []
+            added = task.unobserved_target(target) if self._observation == "flat" else []
             obs = np.array(task.observe(sim, target) + added, float)
         return np.append(obs, task.features(sim)) if self._features else obs
 
@@ -227,8 +246,8 @@ def _choose(name: str, value: Any, choices: tuple[Any, ...]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
-def _within(name: str, value: Any, low: float, high: float, kind: type = Real) -> None:
-    if not (isinstance(value, kind) and not isinstance(value, bool) and low <= value <= high):  # type: ignore[operator]
+def _within(name: str, value: Any, low: float, high: float, kind: Any = Real) -> None:
+    if isinstance(value, bool) or not (isinstance(value, kind) and low <= value <= high):
         what = "a whole number" if kind is Integral else "a number"
         raise ValueError(f"{name} must be {what} from {low:g} to {high:g}, not {value!r}")
 

@@ -38,7 +38,7 @@ class GaitPotential:
 
     Args:
         source: "synthetic", a file, or a mapping from speeds in m/s to files.
-        aspect: for `read_gait`.
+        aspect: the video's width over its height, for keypoints that are fractions of the frame.
     """
 
     def __init__(self, source: Any, aspect: float | None = None) -> None:
@@ -53,7 +53,15 @@ class GaitPotential:
         self.gaits = [gaits[s][:: math.ceil(len(gaits[s]) / MAX_POSES)] for s in sorted(gaits)]
 
     def __call__(self, pose: np.ndarray, target: np.ndarray) -> float:
-        """`target` is a velocity. Where it is empty, the task wants the fastest gait."""
+        """Rate a pose.
+
+        Args:
+            pose: (4,), as a row of a gait.
+            target: a velocity (3,), which chooses the reference. If empty, the fastest applies.
+
+        Returns:
+            1 for a pose of the reference, falling toward 0 away from it.
+        """
         index = abs(self.speeds - np.linalg.norm(target)).argmin() if target.size else -1
         return math.exp(-((self.gaits[index] - pose) ** 2).mean(1).min() / TOLERANCE**2)
 
@@ -61,8 +69,8 @@ class GaitPotential:
 def shaping(before: float, after: float, gamma: float, terminated: bool) -> float:
     """What to add to the reward of a step between two potentials.
 
-    Every value then moves by minus its state's potential, and no action changes rank. A fall is
-    worth 0 before and after, so its potential is 0. A time limit is not an end: the learner
+    Every value then moves by minus its state's potential, and no action changes rank. No reward
+    follows a fall, so its potential is 0. A time limit is not an end: the learner
     bootstraps there from a value that has moved too, so the potential must stay.
     """
     return (0.0 if terminated else gamma * after) - before

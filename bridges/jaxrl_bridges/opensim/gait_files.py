@@ -47,13 +47,13 @@ def read_gaits(paths: Iterable[str | os.PathLike[str]], aspect: float | None) ->
     """`read_gait` for each file. `aspect` applies to those that need it, and one must."""
     if aspect is not None and not (isinstance(aspect, int | float) and 0.1 <= aspect <= 10):
         raise ValueError(f"the aspect must be a number from 0.1 to 10, such as 1.778: {aspect!r}")
-    gaits, needs = zip(*(_read(path, aspect) for path in paths), strict=True)
+    gaits, needs = zip(*(_read_poses(path, aspect) for path in paths), strict=True)
     if aspect is not None and not any(needs):
         raise ValueError("gait_aspect has no effect, as no keypoints are fractions of a frame")
     return list(gaits)
 
 
-def _read(path: str | os.PathLike[str], aspect: float | None) -> tuple[np.ndarray, bool]:
+def _read_poses(path: str | os.PathLike[str], aspect: float | None) -> tuple[np.ndarray, bool]:
     """The poses, and whether they needed `aspect`."""
     try:
         table = read_table(path, _is_header, NO_HEADER, decimal="either")
@@ -61,7 +61,7 @@ def _read(path: str | os.PathLike[str], aspect: float | None) -> tuple[np.ndarra
             return gait_poses.from_keypoints(_legs(_points(table)), aspect)
         stated = re.search(r"indegrees\W*(yes|true|no|false)", table.preamble.casefold())
         degrees = stated[1] in ("yes", "true") if stated else None
-        return gait_poses.from_angles(_angles(table), degrees), False
+        return gait_poses.from_angles(_angle_columns(table), degrees), False
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
@@ -80,7 +80,7 @@ def _coordinate(name: str) -> str:
     return "_".join(words(name))
 
 
-def _angles(table: TextTable) -> np.ndarray:
+def _angle_columns(table: TextTable) -> np.ndarray:
     def column(name: str) -> np.ndarray:
         values = table.column(name, _coordinate)
         if values is None and name in ANGLES:
@@ -90,7 +90,7 @@ def _angles(table: TextTable) -> np.ndarray:
     return np.stack([column(name) for name in ANGLES + PELVIS], 1)
 
 
-def _place(name: str) -> str | None:
+def _side_and_joint(name: str) -> str | None:
     """The side and the joint that `name` holds, such as "left hip"."""
     found = _part_words(name)
     sides, joints = {SIDES[w] for w in found if w in SIDES}, set(JOINTS) & set(found)
@@ -111,7 +111,7 @@ def _part_words(name: str) -> list[str]:
 
 
 def _keypoint(name: str) -> str | None:
-    place, quantity = _place(name), _quantity(name)
+    place, quantity = _side_and_joint(name), _quantity(name)
     return f"{place} {quantity}" if place and quantity else None
 
 
@@ -129,7 +129,7 @@ def _points_by_row(table: TextTable) -> Points:
     frame = next(i for i, name in enumerate(table.names) if "frame" in words(name))
     label = next(i for i, name in enumerate(table.names) if _is_label(name))
     rows: dict[str, dict[str, int]] = {}  # by place, and then by frame
-    places = {name: _place(name) for name in set(table.cells(label))}
+    places = {name: _side_and_joint(name) for name in set(table.cells(label))}
     for index, (name, when) in enumerate(zip(table.cells(label), table.cells(frame), strict=True)):
         place = places[name]
         if place and rows.setdefault(place, {}).setdefault(when, index) != index:

@@ -90,7 +90,9 @@ def from_keypoints(legs: np.ndarray, aspect: float | None) -> tuple[np.ndarray, 
     drop = np.median(bones, (0, 1))
     vertical = int(abs(drop).argmax())
     level, across = (np.delete(x, vertical, -1) for x in (bones, legs[:, 1] - legs[:, 0]))
-    poses = np.arctan2(_forward(level, across), bones[..., vertical] * np.sign(drop[vertical]))
+    poses = np.arctan2(
+        _forward_reach(level, across), bones[..., vertical] * np.sign(drop[vertical])
+    )
     # Knees bend backwards, which tells which way the person faces.
     bend = (poses[:, :2] - poses[:, 2:]).mean(1)
     bent = bend[abs(bend) > np.median(abs(bend))]
@@ -180,7 +182,7 @@ def _swapped(gaps: np.ndarray, times: np.ndarray, costs: np.ndarray) -> np.ndarr
     return (apart & (np.array(path[::-1]) == 1)).any(1)
 
 
-def _forward(level: np.ndarray, across: np.ndarray) -> np.ndarray:
+def _forward_reach(level: np.ndarray, across: np.ndarray) -> np.ndarray:
     """How far each bone (frames, 4) reaches along the direction of travel, or against it.
 
     `level` holds the bones' horizontal parts, and `across` that of the line between the hips.

@@ -13,7 +13,14 @@ from jaxrl_bridges.extras import require
 
 
 def package_folder(name: str) -> Path:
-    """Where `opensim` or `osim` is installed, without importing it."""
+    """Find where a package is installed, without importing it.
+
+    Args:
+        name: "opensim", or "osim" for osim-rl.
+
+    Returns:
+        Its folder. If it is missing, the ImportError names the install command.
+    """
     spec = importlib.util.find_spec(name) or require(name, "opensim").__spec__
     if spec is None or spec.origin is None:
         raise ImportError(f"a folder named {name} hides the package of that name")
@@ -21,6 +28,14 @@ def package_folder(name: str) -> Path:
 
 
 def model_path(file_name: str) -> Path:
+    """Find one of the model files that osim-rl installs.
+
+    Args:
+        file_name: such as "arm2dof6musc.osim".
+
+    Returns:
+        Its full path.
+    """
     path = package_folder("osim") / "models" / file_name
     if not path.is_file():
         raise ImportError(f"this osim-rl has no {file_name}: run pip install osim-rl==2.1.5")
@@ -43,7 +58,7 @@ def import_quietly(name: str) -> Any:
 def opensim() -> Any:
     """The `opensim` module, with its log off and the process's environment variables unchanged."""
     # The Python bindings hold unoptimised copies of Simbody's vector arithmetic, which the linker
-    # prefers if they load first. Loading the engine first gives the same bits, sooner.
+    # prefers if they load first. Loading the engine first gives the same results faster.
     engine = package_folder("opensim") / "libosimActuators.so"
     if engine.is_file():
         ctypes.CDLL(str(engine))

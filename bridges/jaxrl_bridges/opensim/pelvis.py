@@ -7,21 +7,23 @@ import numpy as np
 from jaxrl_bridges.opensim.readout import rotation
 from jaxrl_bridges.opensim.simulation import Simulation
 
-CREEPING = 0.1  # m/s; below this a path has hardly a direction, and its turning rate fades out
+SLOW_SPEED = 0.1  # m/s; below this a path has hardly a direction, and its turning rate fades out
 
 
 def relative(sim: Simulation, target: np.ndarray) -> np.ndarray:
     """Posture, motion, muscles and the target velocity, in axes that follow the heading."""
     axes, pelvis = _pelvis_axes(sim), sim.anatomy.pelvis
     others = [name for name in _bodies(sim) if name != pelvis]
-    place, velocity = sim.read("body_pos", pelvis), sim.read("body_vel", pelvis)
-    places = [sim.read("body_pos", name) for name in others] + [sim.read("misc", "mass_center_pos")]
+    position, velocity = sim.read("body_pos", pelvis), sim.read("body_vel", pelvis)
+    positions = [sim.read("body_pos", name) for name in others] + [
+        sim.read("misc", "mass_center_pos")
+    ]
     speeds = [sim.read("body_vel", name) for name in others] + [sim.read("misc", "mass_center_vel")]
     vectors = np.vstack(
         [
             velocity,
             sim.read("body_vel_rot", pelvis),
-            np.subtract(places, place),
+            np.subtract(positions, position),
             np.subtract(speeds, velocity),
             target.reshape(-1, 3),
         ]
@@ -34,7 +36,9 @@ def relative(sim: Simulation, target: np.ndarray) -> np.ndarray:
         for value in (coordinate.getValue(sim.state), coordinate.getSpeedValue(sim.state))
     ]
     muscles = sim.each("muscles", "getActivation") + sim.each("muscles", "getNormalizedFiberLength")
-    return np.concatenate([place[1:2], axes[1], (vectors @ _level(axes)).ravel(), joints, muscles])
+    return np.concatenate(
+        [position[1:2], axes[1], (vectors @ _heading_axes(axes)).ravel(), joints, muscles]
+    )
 
 
 def features(sim: Simulation) -> np.ndarray:
@@ -42,9 +46,9 @@ def features(sim: Simulation) -> np.ndarray:
     vx, _, vz = sim.read("misc", "mass_center_vel")
     ax, _, az = centre = sim.read("misc", "mass_center_acc")
     accelerations = [sim.read("body_acc", name) for name in _bodies(sim)] + [centre]
-    path = (vz * ax - vx * az) / (vx**2 + vz**2 + CREEPING**2)
+    path = (vz * ax - vx * az) / (vx**2 + vz**2 + SLOW_SPEED**2)
     turning = [sim.read("body_vel_rot", sim.anatomy.pelvis)[1], path]
-    return np.append(np.array(accelerations) @ _level(_pelvis_axes(sim)), turning)
+    return np.append(np.array(accelerations) @ _heading_axes(_pelvis_axes(sim)), turning)
 
 
 def leg_pose(sim: Simulation) -> np.ndarray:
@@ -68,14 +72,14 @@ def leg_pose(sim: Simulation) -> np.ndarray:
 
 
 def _bodies(sim: Simulation) -> list[str]:
-    return [name for name in sim.parts["bodies"] if name not in sim.anatomy.carriers]
+    return [name for name in sim.parts["bodies"] if name not in sim.anatomy.root_bodies]
 
 
 def _pelvis_axes(sim: Simulation) -> np.ndarray:
     return rotation(sim.parts["bodies"][sim.anatomy.pelvis], sim.state)
 
 
-def _level(axes: np.ndarray) -> np.ndarray:
+def _heading_axes(axes: np.ndarray) -> np.ndarray:
     """(3, 3) with the columns forward, up and right. The hips' axis stays level in a stoop."""
     heading = math.atan2(axes[0, 2], axes[2, 2])
     cos, sin = math.cos(heading), math.sin(heading)

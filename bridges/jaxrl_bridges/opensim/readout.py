@@ -20,6 +20,8 @@ CLASSES = {
 
 
 class Group(NamedTuple):
+    """How to read one top-level entry of the state dictionary, such as "joint_pos"."""
+
     kind: str  # of the parts that it has an entry for
     reader: Callable[[Any, Any], Any]  # of a part and a state
     needs_forces: bool = False
@@ -60,6 +62,7 @@ def sphere_centre(sphere: Any, state: Any) -> list[float]:
 
 
 def xyz(vector: Any) -> list[float]:
+    """An `opensim.Vec3` as a list."""
     return [vector.get(0), vector.get(1), vector.get(2)]
 
 
@@ -77,7 +80,7 @@ def _vector(method: str) -> Callable[[Any, Any], list[float]]:
     return lambda part, state: xyz(getattr(part, method)(state))
 
 
-def _angles(body: Any, state: Any) -> list[float]:
+def _euler_angles(body: Any, state: Any) -> list[float]:
     return xyz(body.getTransformInGround(state).R().convertRotationToBodyFixedXYZ())
 
 
@@ -110,7 +113,7 @@ GROUPS = {
     "body_pos": Group("bodies", _vector("getPositionInGround")),
     "body_vel": Group("bodies", _vector("getLinearVelocityInGround")),
     "body_acc": Group("bodies", _vector("getLinearAccelerationInGround"), True),
-    "body_pos_rot": Group("bodies", _angles),
+    "body_pos_rot": Group("bodies", _euler_angles),
     "body_vel_rot": Group("bodies", _vector("getAngularVelocityInGround")),
     "body_acc_rot": Group("bodies", _vector("getAngularAccelerationInGround"), True),
     "forces": Group("forces", _force, True),

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl_bridges.opensim import integrators, readout
 from jaxrl_bridges.opensim.anatomy import Anatomy
-from jaxrl_bridges.opensim.chebyshev import BLOWN_UP
+from jaxrl_bridges.opensim.chebyshev import DIVERGED
 from jaxrl_bridges.opensim.library import opensim
 
 STEP_SECONDS = 0.01
@@ -18,14 +18,14 @@ TRIAL_STEPS, TRIAL_TOLERANCE = 3, 0.005  # the tolerance is in radians or metres
 
 
 class Moment(NamedTuple):
-    """All that a simulation carries from one step to the next, but its integrator's step size."""
+    """A simulation's state at one moment in time. The integrator's step size is no part of it."""
 
     steps: int
     variables: np.ndarray  # coordinates, speeds, activations and fibre lengths
     controls: np.ndarray
 
 
-def load_model(path: str | os.PathLike[str]) -> Any:
+def load_osim(path: str | os.PathLike[str]) -> Any:
     """The `opensim.Model` in a .osim file, less the controllers that were saved with it.
 
     OpenSim sums the outputs of all controllers, so a saved one would add to every action.
@@ -39,10 +39,9 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     except RuntimeError as error:
         reason = " ".join(str(error).rpartition("const &)':")[2].split())
         raise ValueError(f"OpenSim cannot load {path}: {reason}") from None
-    for controller in filter(
-        None, map(opensim().Controller.safeDownCast, model.getComponentsList())
-    ):
-        controller.setEnabled(False)  # it is outside the ControllerSet, and cannot be removed
+    for component in model.getComponentsList():
+        if controller := opensim().Controller.safeDownCast(component):
+            controller.setEnabled(False)  # it is outside the ControllerSet, and cannot be removed
     return model
 
 
@@ -88,11 +87,12 @@ class Simulation:
         for actuator in muscles + motors:
             indices = len(bounds) + np.arange(actuator.numControls(), dtype=float)
             actuator.setControls(api.Vector.createFromMat(indices), order)
-            scalar = api.ScalarActuator.safeDownCast(actuator)
-            limits = (
-                (scalar.getMinControl(), scalar.getMaxControl()) if scalar else (-np.inf, np.inf)
-            )
-            bounds += [(0, 1) if len(bounds) < len(muscles) else limits] * len(indices)
+            if len(bounds) < len(muscles):
+                bounds.append((0, 1))
+            elif motor := api.ScalarActuator.safeDownCast(actuator):
+                bounds.append((motor.getMinControl(), motor.getMaxControl()))
+            else:
+                bounds += [(-np.inf, np.inf)] * len(indices)
         self.low, self.high = np.array(bounds, float).T
         self._order = order.to_numpy().astype(int)
         # osim-rl starts its first episode with full excitation, which the integrator's first step
@@ -130,22 +130,23 @@ class Simulation:
             raise ValueError("this state holds a NaN or an infinity")
 
     def restore(self, moment: Moment) -> None:
+        """Go on from `moment`, with a new integrator."""
         self.check(moment)
         state = self._api.State(self.state)
         state.setY(self._api.Vector.createFromMat(np.array(moment.variables, float)))
         self._begin(state, int(moment.steps), np.array(moment.controls, float))
 
     def advance(self, controls: np.ndarray) -> bool:
-        """Take one step, and return whether it worked. If not, the state is as it was."""
+        """Hold `controls` for one step, and return whether it worked. If not, nothing changes."""
         steps, controls = self.moment.steps + 1, controls.clip(self.low, self.high)
         try:
             self._manager = self._manager or self._integrator.start(self.model, self.state)
-            self._excite(controls)
+            self._set_controls(controls)
             self.state = self._manager.integrate(STEP_SECONDS * steps)
             self.model.realizeVelocity(self.state)
             variables = self.state.getY().to_numpy()
             # OpenSim reports some failures only by stopping short, or by absurd numbers.
-            if abs(variables).max() < BLOWN_UP and self.state.getTime() >= STEP_SECONDS * steps:
+            if abs(variables).max() < DIVERGED and self.state.getTime() >= STEP_SECONDS * steps:
                 self.moment = Moment(steps, variables, controls)
                 return True
         except RuntimeError:
@@ -154,7 +155,16 @@ class Simulation:
         return False
 
     def read(self, group: str, name: str) -> Any:
-        """The entry `[group][name]` of osim-rl's state dictionary, and nothing else."""
+        """Compute one entry of osim-rl's state dictionary.
+
+        Args:
+            group: a key of `readout.GROUPS`, such as "joint_pos", "body_vel" or "muscles".
+            name: of the joint, body, muscle or other part.
+
+        Returns:
+            A list with a number for each coordinate of a joint, or with x, y and z for a body. For
+            a muscle or a marker, a dictionary.
+        """
         kind, reader, needs_forces = readout.GROUPS[group]
         if name not in self.parts[kind]:
             raise ValueError(f"this task needs {name!r} among the model's {kind}")
@@ -175,12 +185,12 @@ class Simulation:
 
     def _begin(self, state: Any, steps: int, controls: np.ndarray) -> None:
         state.setTime(STEP_SECONDS * steps)
-        self._excite(controls)
+        self._set_controls(controls)
         self.model.realizeVelocity(state)
-        # A state that a Manager returned dies with it, so the two are replaced together.
+        # A Manager owns the state that it returned, so the two are replaced together.
         self.state, self._manager = state, None
         self.moment = Moment(steps, state.getY().to_numpy(), controls)
 
-    def _excite(self, controls: np.ndarray) -> None:
+    def _set_controls(self, controls: np.ndarray) -> None:
         """With no controller, a model's default controls are the ones that it runs on."""
         self.model.setDefaultControls(self._api.Vector.createFromMat(controls[self._order]))

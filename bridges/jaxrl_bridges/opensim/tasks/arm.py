@@ -6,24 +6,26 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_bridges.opensim import integrators
 from jaxrl_bridges.opensim.library import opensim
 from jaxrl_bridges.opensim.readout import Parts, body_of, find_parts, xyz
 from jaxrl_bridges.opensim.simulation import Simulation
 from jaxrl_bridges.opensim.tasks.base import Task, read_joints
 
-CLOSE_ENOUGH = 0.05  # metres, of the hand
+SUCCESS_DISTANCE = 0.05  # metres, of the hand
 
 
-class Arm(Task):
+class Reaching(Task):
     """Bring the hand of a six-muscle arm to a point (x, y), which may be out of reach."""
 
     steps = 200
     model_file = "arm2dof6musc.osim"
+    fast_integrator = integrators.BOUNDED_EULER
     rewards = ("challenge", "distance")
 
     def prepare(self, model: Any) -> None:
         self.joints, self.hand = _find_arm(find_parts(model))
-        # Remembered by target and not by episode, as environments may share a task.
+        # The nearest reachable point is cached by target, as environments may share a task.
         self._goal = functools.lru_cache(functools.partial(_nearest_reachable, *self._sweep(model)))
         # osim-rl shows the target as a body. It enters the state, and so the integrator's error.
         api = opensim()
@@ -66,7 +68,7 @@ class Arm(Task):
 
     def info(self, sim: Simulation, target: np.ndarray) -> dict[str, float]:
         distance = math.dist(self._hand(sim), self._goal(*target.tolist()))
-        success = float(distance < CLOSE_ENOUGH)
+        success = float(distance < SUCCESS_DISTANCE)
         return {"distance": distance, "success": success, "is_success": success}
 
     def _hand(self, sim: Simulation) -> list[float]:

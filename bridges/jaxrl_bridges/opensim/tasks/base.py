@@ -6,46 +6,60 @@ from typing import Any
 import numpy as np
 
 from jaxrl_bridges.opensim import pelvis
+from jaxrl_bridges.opensim.integrators import Integrator
 from jaxrl_bridges.opensim.simulation import Simulation
 
 JOINT_GROUPS = ("joint_pos", "joint_vel", "joint_acc")
 
 
 class Task(ABC):
-    """Subclass this, with a `reward`, to set your own model a task.
+    """The rules of an episode. Subclass this, with a `reward`, to set your own model a task.
 
-    `target` is always the present row of what `targets` drew.
+    In every method, `sim` is the `Simulation`, whose `read` gives any entry of osim-rl's state
+    dictionary, and `target` (size,) is the present row of what `targets` drew.
+
+    Attributes:
+        steps: the length of an episode, in steps of 0.01 s.
+        model_file: the default model, among osim-rl's.
+        rewards: the choices of the option `reward`. Each but the first is a method `NAME_reward`.
+        fast_integrator: what `fidelity="fast"` uses on the default model. If a class does not set
+            it itself, a trial chooses.
     """
 
-    steps = 1000  # of 0.01 s, in an episode
-    model_file: str | None = None  # the default, among osim-rl's
-    rewards: tuple[str, ...] = ("challenge",)  # `NAME_reward` is the method of each further one
+    steps = 1000
+    model_file: str | None = None
+    rewards: tuple[str, ...] = ("challenge",)
+    fast_integrator: Integrator | None = None
 
     def prepare(self, model: Any) -> None:  # noqa: B027
         """Change the `opensim.Model` before it is simulated."""
 
     def targets(self, rng: np.random.Generator) -> np.ndarray:
-        """(steps + 1, size) for a new episode."""
+        """Draw a new episode's targets (steps + 1, size) from `rng`."""
         return np.zeros((self.steps + 1, 0))
 
     def begin(self, sim: Simulation, target: np.ndarray) -> None:  # noqa: B027
         """Arrange a simulation that has just been reset."""
 
     def observe(self, sim: Simulation, target: np.ndarray) -> list[float]:
+        """The flat observation: coordinates, their speeds, activations and the target."""
         joints = sim.each("coordinates", "getValue") + sim.each("coordinates", "getSpeedValue")
         return joints + sim.each("muscles", "getActivation") + target.tolist()
 
-    def overlooked(self, target: np.ndarray) -> list[float]:
-        """What a policy needs to know and `observe` leaves out."""
+    def unobserved_target(self, target: np.ndarray) -> list[float]:
+        """The part of the target that `observe` leaves out, which "flat" observations append."""
         return []
 
     def relative(self, sim: Simulation, target: np.ndarray) -> np.ndarray:
+        """The vector of `observation="relative"`."""
         return pelvis.relative(sim, target)
 
     def features(self, sim: Simulation) -> np.ndarray:
+        """The vector that `features=True` appends."""
         return pelvis.features(sim)
 
     def describe(self, sim: Simulation, target: np.ndarray) -> dict[str, Any]:
+        """The state dictionary."""
         return sim.describe()
 
     def progress(self, sim: Simulation) -> float:
@@ -54,12 +68,14 @@ class Task(ABC):
 
     @abstractmethod
     def reward(self, sim: Simulation, target: np.ndarray) -> float:
-        """Of the step that has just been taken."""
+        """The reward for the step of 0.01 s that has just been taken."""
 
     def fallen(self, sim: Simulation) -> bool:
+        """Whether the episode terminates here."""
         return False
 
     def info(self, sim: Simulation, target: np.ndarray) -> dict[str, float]:
+        """The task's own entries of `info`."""
         return {}
 
 

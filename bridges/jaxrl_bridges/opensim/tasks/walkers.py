@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_bridges.opensim import integrators
 from jaxrl_bridges.opensim.anatomy import Anatomy
 from jaxrl_bridges.opensim.library import opensim
 from jaxrl_bridges.opensim.readout import find_parts, sphere_centre
@@ -48,13 +49,14 @@ class Walker(Task):
         return {"fall": float(self.fallen(sim))}
 
 
-class Run(Walker):
+class Running(Walker):
     """The 2017 challenge's planar runner: get as far as possible."""
 
     model_file = "gait9dof18musc.osim"
+    fast_integrator = integrators.BOUNDED_EULER
 
     def observe(self, sim: Simulation, target: np.ndarray) -> list[float]:
-        legs = _joints(sim, "hip_l", "hip_r", "knee_l", "knee_r", "ankle_l", "ankle_r")
+        legs = _joint_names(sim, "hip_l", "hip_r", "knee_l", "knee_r", "ankle_l", "ankle_r")
         values = read_joints(sim, (*sim.anatomy.root_joints, *legs), ("joint_pos", "joint_vel"))
         for body in map(sim.anatomy.bodies.get, ("head", "pelvis", "torso", *FEET)):
             values += sim.read("body_pos", body)[:2] if body else [0.0, 0.0]
@@ -72,6 +74,7 @@ class Prosthetics(Walker):
     """Round 1 of the 2018 challenge: run at 3 m/s."""
 
     steps = 300
+    fast_integrator = integrators.CHEBYSHEV
     rewards = ("challenge", "speed")
 
     def __init__(self, planar: bool = False, prosthetic: bool = True) -> None:
@@ -92,7 +95,9 @@ class Prosthetics(Walker):
             for position in (0, 1, 6):
                 row[position] -= origin[position]
             values += row
-        joints = _joints(sim, "ankle_l", "ankle_r", "back", "hip_l", "hip_r", "knee_l", "knee_r")
+        joints = _joint_names(
+            sim, "ankle_l", "ankle_r", "back", "hip_l", "hip_r", "knee_l", "knee_r"
+        )
         values += read_joints(sim, joints)
         for name in sorted(sim.parts["muscles"]):
             muscle = sim.read("muscles", name)
@@ -113,15 +118,16 @@ class ProstheticsRound2(Prosthetics):
     """Round 2: follow a velocity that changes about every 3 s, with little effort."""
 
     steps = 1000
+    fast_integrator = integrators.CHEBYSHEV
 
     def targets(self, rng: np.random.Generator) -> np.ndarray:
         changes = rng.poisson(300, 10).cumsum()
         speed = 1.25 + np.append(0, rng.uniform(-0.5, 0.5, 10).cumsum())
         heading = np.append(0, rng.uniform(-math.pi / 8, math.pi / 8, 10).cumsum())
-        legs = np.stack([speed * np.cos(heading), np.zeros(11), speed * np.sin(heading)], 1)
-        return legs[changes.searchsorted(np.arange(self.steps + 1), "right")]
+        velocities = np.stack([speed * np.cos(heading), np.zeros(11), speed * np.sin(heading)], 1)
+        return velocities[changes.searchsorted(np.arange(self.steps + 1), "right")]
 
-    def overlooked(self, target: np.ndarray) -> list[float]:
+    def unobserved_target(self, target: np.ndarray) -> list[float]:
         return [target[0], target[2]]
 
     def describe(self, sim: Simulation, target: np.ndarray) -> dict[str, Any]:
@@ -132,7 +138,7 @@ class ProstheticsRound2(Prosthetics):
         return 10 - _squared_error(sim, target) - 0.001 * effort
 
 
-def _joints(sim: Simulation, *roles: str) -> tuple[str, ...]:
+def _joint_names(sim: Simulation, *roles: str) -> tuple[str, ...]:
     """The model's names for those of these joints that it has."""
     return tuple(filter(None, map(sim.anatomy.joints.get, roles)))
 
