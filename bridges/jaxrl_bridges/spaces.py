@@ -29,8 +29,7 @@ def plain_observations(space: gym.Space[Any]) -> tuple[Plain, Callable[[Any], An
     if isinstance(space, spaces.Discrete) and int(space.n) <= MAX_CHOICES:
         return _discrete(space.n, space.start), lambda obs: obs - space.start
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        items = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        parts = {key: plain_observations(part) for key, part in items}
+        parts = {key: plain_observations(part) for key, part in _parts(space).items()}
         return (
             {"parts": {str(key): plain for key, (plain, _) in parts.items()}},
             lambda obs: {str(key): convert(obs[key]) for key, (_, convert) in parts.items()},
@@ -46,10 +45,8 @@ def plain_actions(space: gym.Space[Any]) -> tuple[Plain, Callable[[np.ndarray], 
     MultiDiscrete and MultiBinary become one choice among their combinations; a Dict or Tuple of
     Boxes becomes one flat Box.
     """
-    if isinstance(space, spaces.Box):
-        shape, dtype = space.shape, space.dtype
-        whole = np.rint if np.issubdtype(dtype, np.integer) else np.asarray
-        return _box(space), lambda action: whole(action).reshape(shape).astype(dtype)
+    if _only_boxes(space):
+        return _box(spaces.flatten_space(space) if _parts(space) else space), _to_boxes(space)
     if isinstance(space, spaces.Discrete) and int(space.n) <= MAX_CHOICES:
         start = int(space.start)
         return _discrete(space.n, start), lambda action: start + int(action.item())
@@ -61,8 +58,6 @@ def plain_actions(space: gym.Space[Any]) -> tuple[Plain, Callable[[np.ndarray], 
             combinations = np.reshape(list(np.ndindex(*counts)), (-1, *first.shape)) + first
             table = combinations.astype(space.dtype)
             return _discrete(len(table), 0), lambda action: table[int(action.item())].copy()
-    if _only_boxes(space):
-        return _box(spaces.flatten_space(space)), lambda action: spaces.unflatten(space, action + 0)
     raise ValueError(
         f"actions in {space} are neither all continuous nor one of at most "
         f"{MAX_JOINT_ACTIONS} combinations of choices"
@@ -103,7 +98,50 @@ def _discrete(n: Any, start: Any) -> Plain:
     return {"n": int(n), "start": int(start)}
 
 
+def _parts(space: gym.Space[Any]) -> dict[Any, gym.Space[Any]]:
+    if isinstance(space, spaces.Tuple):
+        return dict(enumerate(space))
+    return dict(space) if isinstance(space, spaces.Dict) else {}
+
+
 def _only_boxes(space: gym.Space[Any]) -> bool:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return all(map(_only_boxes, space.values() if isinstance(space, spaces.Dict) else space))
-    return isinstance(space, spaces.Box)
+    parts = _parts(space).values()
+    return all(map(_only_boxes, parts)) if parts else isinstance(space, spaces.Box)
+
+
+def _to_boxes(space: Any) -> Callable[[np.ndarray], Any]:
+    """A function from flat float32 numbers to a value of a Box, or of a Dict or Tuple of them."""
+    if not (parts := _parts(space)):
+        return _to_box(space)
+    converters = [_to_boxes(part) for part in parts.values()]
+    ends = np.cumsum([spaces.flatdim(part) for part in parts.values()])
+
+    def convert(action: np.ndarray) -> Any:
+        values = [f(x) for f, x in zip(converters, np.split(action, ends[:-1]), strict=True)]
+        named = isinstance(space, spaces.Dict)
+        return dict(zip(parts, values, strict=True)) if named else tuple(values)
+
+    return convert
+
+
+def _to_box(box: Any) -> Callable[[np.ndarray], np.ndarray]:
+    """An action within the bounds as float32 holds them comes out within the true bounds.
+
+    Float32 rounds a bound such as 0.1 outwards, so an action at it becomes the bound itself. Whole
+    numbers are rounded and clipped, lest they wrap around. Floats beyond the bounds stay there.
+    """
+    shape, dtype = box.shape, box.dtype
+    if dtype == np.float32:
+        return lambda action: action.reshape(shape).astype(dtype)
+    with np.errstate(over="ignore"):
+        low, high = box.low.astype(np.float32), box.high.astype(np.float32)
+    largest = min(np.finfo(dtype).max, np.finfo(np.float32).max) if dtype.kind == "f" else None
+
+    def convert(action: np.ndarray) -> np.ndarray:
+        action = action.reshape(shape)
+        action = action.clip(-largest, largest) if largest else np.rint(action).clip(low, high)
+        with np.errstate(invalid="ignore"):  # a rounded bound may not fit, and is replaced
+            inner = action.astype(dtype)
+        return np.where(action == low, box.low, np.where(action == high, box.high, inner))
+
+    return convert
