@@ -43,6 +43,30 @@ def tree(engine, parents, masses, position=(0, 0, 0), **options):
     )
 
 
+def rail(engine, position, mass):
+    """A frictionless ball that slides freely up and down."""
+    client = engine.client
+    body = engine.createMultiBody(
+        basePosition=position,
+        linkMasses=[mass],
+        linkCollisionShapeIndices=[
+            p.createCollisionShape(p.GEOM_SPHERE, 0.02, physicsClientId=client)
+        ],
+        linkVisualShapeIndices=[-1],
+        linkPositions=[(0, 0, 0)],
+        linkOrientations=[(0, 0, 0, 1)],
+        linkInertialFramePositions=[(0, 0, 0)],
+        linkInertialFrameOrientations=[(0, 0, 0, 1)],
+        linkParentIndices=[0],
+        linkJointTypes=[p.JOINT_PRISMATIC],
+        linkJointAxis=[(0, 0, 1)],
+        physicsClientId=client,
+    )
+    p.changeDynamics(body, 0, lateralFriction=0, physicsClientId=client)
+    loosen(engine, body)
+    return body
+
+
 def motors(engine, body, mode, **options):
     joints = range(p.getNumJoints(body, engine.client))
     options = {name: [value] * len(joints) for name, value in options.items()}

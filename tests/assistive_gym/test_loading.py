@@ -83,6 +83,8 @@ def test_arm_limits_evaluates_a_keras_file(tmp_path):
         ("DressingPR2", {}, ImportError, "cloth of the Bullet fork"),
         ("ArmManipulationStretchHuman", {}, ValueError, "broken in Assistive Gym"),
         ("FeedingBaxter", {"fidelity": "quick"}, ValueError, "'reference' or 'fast'"),
+        ("FeedingBaxter", {"fidelity": ["fast"]}, ValueError, "'reference' or 'fast'"),
+        ("FeedingBaxter", {"path": 0}, ValueError, "must name the folder"),
         ("FeedingBaxter", {"path": "/no/such/folder"}, FileNotFoundError, "git clone"),
     ],
 )

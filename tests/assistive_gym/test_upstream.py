@@ -3,6 +3,8 @@
 recordings/ holds the first 10 steps of episodes of Assistive Gym v1.0 on its authors' Bullet fork.
 """
 
+import copy
+import pickle
 import sys
 
 import gymnasium
@@ -13,6 +15,7 @@ from gymnasium.utils.env_checker import check_env
 from benchmarks.fidelity import FIDELITIES, FORK_RETURNS, episode, recording_errors, scripted
 from benchmarks.upstream import make_upstream
 from jaxrl_bridges.assistive_gym import NAMES
+from tests.assistive_gym.scenes import rail
 
 pybullet = pytest.importorskip("pybullet", reason="needs the pybullet extra")
 pytestmark = pytest.mark.usefixtures("checkout")
@@ -116,10 +119,52 @@ def test_leaves_no_trace(checkout):
     assert connections() <= connected
 
 
-def test_bad_actions_are_refused():
+@pytest.mark.parametrize(
+    ("name", "fidelity", "holder", "limb"),
+    [
+        ("FeedingJaco", "fast", "tool", "right_knee"),
+        ("DrinkingJacoHuman", "reference", "tool", "right_knee"),
+        ("DrinkingPanda", "fast", "robot", "right_knee"),
+        ("ArmManipulationPandaHuman", "fast", "tool", "left_knee"),
+        ("ArmManipulationBaxter", "fast", "tool_left", "left_knee"),
+    ],
+)
+def test_a_weight_on_the_thigh_reads_its_own_newtons(name, fidelity, holder, limb):
+    """Two kilograms on a vertical rail stand in for the contacts of one part of the robot."""
+    with make(name, fidelity) as env:
+        env.reset(seed=1)
+        task, engine = env.unwrapped.task, env.unwrapped.engine
+        knee = task.human.get_pos_orient(getattr(task.human, limb))[0]
+        hip = task.human.get_pos_orient(getattr(task.human, limb.replace("knee", "hip")))[0]
+        weight = type(task.plane)()
+        weight.id, weight.body = engine.client, rail(engine, (hip + knee) / 2 + (0, 0, 0.15), 2)
+        getattr(task, holder).get_contact_points = weight.get_contact_points
+        for _ in range(10):
+            info = env.step(np.zeros(env.action_space.shape))[-1]
+        contacts = pybullet.getContactPoints(weight.body, physicsClientId=engine.client)
+    upward = max(contact[7][2] for contact in contacts)  # the rail takes the rest of the force
+    assert info["force_on_human"] * upward == pytest.approx(2 * 9.81, rel=0.02)
+
+
+def test_max_episode_steps_can_lengthen_an_episode():
+    with make("ScratchItchJaco", "fast", max_episode_steps=203) as env:
+        env.reset(seed=0)
+        assert [env.step(np.zeros(7))[3] for _ in range(203)] == [False] * 202 + [True]
+
+
+def test_an_environment_cannot_be_copied():
+    with make("FeedingPanda", "fast") as env:
+        for duplicate in (copy.copy, copy.deepcopy, pickle.dumps):
+            with pytest.raises(TypeError, match="cannot be copied"):
+                duplicate(env.unwrapped)
+
+
+def test_bad_actions_and_options_are_refused():
     with make("FeedingPanda", "fast") as env:
         with pytest.raises(gymnasium.error.ResetNeeded):
             env.unwrapped.step(np.zeros(7))
+        with pytest.raises(ValueError, match="takes no options"):
+            env.reset(options={"gender": "female"})
         env.reset(seed=0)
         for action in (np.zeros(6), np.full(7, np.nan)):
             with pytest.raises(ValueError, match=r"finite and has shape \(7,\)"):

@@ -1,11 +1,14 @@
 """Assistive Gym v1.0 as Gymnasium environments. Importing this imports no simulator."""
 
 import gymnasium
+from gymnasium.envs.registration import WrapperSpec
 
 from jaxrl_bridges.assistive_gym.checkout import find_checkout
 from jaxrl_bridges.assistive_gym.names import ALL_NAMES, EPISODE_STEPS, NAMES
 
 __all__ = ["NAMES", "find_checkout", "register"]
+
+_MODULE = "jaxrl_bridges.assistive_gym.env"
 
 
 def register() -> None:
@@ -14,7 +17,8 @@ def register() -> None:
         if name not in gymnasium.registry:
             gymnasium.register(
                 name,
-                entry_point="jaxrl_bridges.assistive_gym.env:AssistiveGymEnv",
+                entry_point=f"{_MODULE}:AssistiveGymEnv",
                 max_episode_steps=EPISODE_STEPS,
+                additional_wrappers=(WrapperSpec("TimeLimit", f"{_MODULE}:adopt_time_limit", {}),),
                 kwargs={"name": name},
             )

@@ -15,6 +15,8 @@ def find_checkout(path: str | os.PathLike[str] | None = None) -> Path:
 
     It is `path`, or else ASSISTIVE_GYM_PATH, or else where the package is installed.
     """
+    if not isinstance(path, str | os.PathLike | None):
+        raise ValueError(f"path must name the folder of an Assistive Gym checkout, got {path!r}")
     given = path or os.environ.get("ASSISTIVE_GYM_PATH") or _installed()
     if not given:
         raise FileNotFoundError(f"Assistive Gym was not found: {_HOW}")

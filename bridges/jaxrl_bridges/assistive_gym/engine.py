@@ -33,6 +33,8 @@ def disconnect(client: int) -> None:
 class Engine:
     """Owns the connection, and loads visual shapes only if `visuals`, which changes no physics."""
 
+    steps_by_hand = False  # whether `stepSimulation` takes the substeps itself
+
     def __init__(self, visuals: bool = False) -> None:
         self.visuals = visuals
         self.client = -1
@@ -46,6 +48,7 @@ class Engine:
         """Begin an empty world. Only a new connection frees all that the last one held."""
         disconnect(self.client)
         self.client = connect(self.visuals)
+        self.substeps = 1
 
     def close(self) -> None:
         disconnect(self.client)
@@ -66,6 +69,12 @@ class Engine:
 
     def resetSimulation(self, **options: Any) -> None:
         pass
+
+    def setPhysicsEngineParameter(self, numSubSteps: int | None = None, **options: Any) -> None:
+        if numSubSteps is not None:
+            self.substeps = max(numSubSteps, 1)
+            options["numSubSteps"] = 0 if self.steps_by_hand else numSubSteps
+        pybullet.setPhysicsEngineParameter(**options)
 
     def loadURDF(self, path: str, **options: Any) -> int:
         return urdf.load(urdf.read(path, self.visuals), **options)

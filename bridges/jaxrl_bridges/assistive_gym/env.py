@@ -1,8 +1,10 @@
 """An Assistive Gym task as a Gymnasium environment."""
 
+import math
 import os
 import weakref
-from typing import Any
+from itertools import chain
+from typing import Any, NoReturn
 
 import gymnasium
 import numpy as np
@@ -12,7 +14,7 @@ from jaxrl_bridges.assistive_gym.engine import Engine, fork_installed
 from jaxrl_bridges.assistive_gym.fast.engine import FastEngine
 from jaxrl_bridges.assistive_gym.loader import Loader
 from jaxrl_bridges.assistive_gym.mends import MendedEngine
-from jaxrl_bridges.assistive_gym.names import look_up
+from jaxrl_bridges.assistive_gym.names import EPISODE_STEPS, look_up
 
 _ENGINES = {"reference": MendedEngine, "fast": FastEngine}
 
@@ -35,6 +37,7 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    time_limit: float = EPISODE_STEPS  # the step that is truncated
 
     def __init__(
         self,
@@ -44,7 +47,7 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         render_mode: str | None = None,
     ) -> None:
         definition = look_up(name)
-        if fidelity not in _ENGINES:
+        if fidelity not in list(_ENGINES):
             raise ValueError(f"fidelity must be 'reference' or 'fast', not {fidelity!r}")
         if render_mode not in (None, "rgb_array"):
             raise ValueError(f"render_mode must be None or 'rgb_array', not {render_mode!r}")
@@ -68,6 +71,8 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        if options:
+            raise ValueError(f"Assistive Gym's reset takes no options, got {options!r}")
         super().reset(seed=seed)
         if seed is None or seed >= 2**32:  # upstream's generator takes 32 bits
             seed = int(self.np_random.integers(2**32))
@@ -88,11 +93,11 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         if self.task.human.controllable:
             robot, human = np.split(action, [self.task.action_robot_len])
             obs, *shared = self.task.step({"robot": robot, "human": human})
-            reward, done, info = (value["robot"] for value in shared)
+            reward, _, info = (value["robot"] for value in shared)
         else:
-            obs, reward, done, info = self.task.step(action)
-        info = _info(info["task_success"], info["total_force_on_human"])
-        return _flat(obs), float(reward), False, bool(done), info
+            obs, reward, _, info = self.task.step(action)
+        info = _info(info["task_success"], self._force_on_human())
+        return _flat(obs), float(reward), False, self.task.iteration >= self.time_limit, info
 
     def render(self) -> Any:
         """A (480, 640, 3) uint8 picture, drawn on the CPU."""
@@ -106,9 +111,34 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
     def close(self) -> None:
         self.engine.close()
 
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        raise TypeError(
+            "an Assistive Gym environment cannot be copied or pickled, as its state is inside "
+            "PyBullet: make another, and repeat the seed and the actions"
+        )
+
+    def _force_on_human(self) -> float:
+        """The normal forces of the robot, its tools and any cloth on the person, in newtons.
+
+        Upstream's own total counts a one-armed robot's tool twice in ArmManipulation. And PyBullet
+        divides one substep's impulse by the whole time step, so it reports only a share of a force.
+        """
+        task = self.task
+        parts = {task.robot, task.tool, getattr(task, "tool_left", task.tool)}
+        forces = (x.get_contact_points(task.human)[-1] for x in parts if x.body is not None)
+        return self.engine.substeps * math.fsum(chain(*forces)) + getattr(
+            task, "cloth_force_sum", 0
+        )
+
     def _require_episode(self) -> None:
         if self.engine.client < 0:
             raise gymnasium.error.ResetNeeded("call reset() first")
+
+
+def adopt_time_limit(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+    """Let `max_episode_steps` lengthen episodes too. `gymnasium.make` applies this to `env` last."""
+    env.set_wrapper_attr("time_limit", (env.spec and env.spec.max_episode_steps) or math.inf)
+    return env
 
 
 def _info(success: float, force: float) -> dict[str, float]:

@@ -15,13 +15,14 @@ Vector = tuple[float, ...]
 class MendedEngine(Engine):
     """Stock PyBullet that takes the fork's arguments."""
 
+    steps_by_hand = True
+
     def restart(self) -> None:
         super().restart()
         self.bodies: list[int] = []
         self._limits: dict[tuple[int, int], tuple[float, float]] = {}
         self._world_gravity: Vector = (0, 0, 0)
         self._own_gravity: dict[int, Vector] = {}
-        self._substeps = 1
         # For each body, the links to push and the forces on them. None: work them out again.
         self._pushes: dict[int, tuple[list[int], list[Vector]]] | None = None
 
@@ -69,20 +70,15 @@ class MendedEngine(Engine):
             self._own_gravity[body] = (x, y, z)
         self._pushes = None
 
-    def setPhysicsEngineParameter(self, numSubSteps: int | None = None, **options: Any) -> None:
-        if numSubSteps is not None:
-            self._substeps = max(numSubSteps, 1)
-        pybullet.setPhysicsEngineParameter(**options)
-
     def stepSimulation(self, physicsClientId: int = 0) -> None:
-        if self._substeps == 1:
+        if self.substeps == 1:
             self._substep()
             return
         # A force lasts one substep, so we take them by hand. The outer time step is put back
         # because motors' impulse caps and reported contact forces are reckoned from it.
         outer = pybullet.getPhysicsEngineParameters(self.client)["fixedTimeStep"]
-        pybullet.setTimeStep(outer / self._substeps, self.client)
-        for _ in range(self._substeps):
+        pybullet.setTimeStep(outer / self.substeps, self.client)
+        for _ in range(self.substeps):
             self._substep()
         pybullet.setTimeStep(outer, self.client)
 
