@@ -1,6 +1,7 @@
 """`jaxrl-assist serve`. Nothing here imports JAX."""
 
 import argparse
+import inspect
 import logging
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_assist.environments.registry import find
+    from jaxrl_bridges import Pool
     from jaxrl_bridges.extras import require
     from jaxrl_bridges.remote.hosting import Limits, Menu
     from jaxrl_bridges.remote.http_protocol import read_token
@@ -48,6 +50,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_bridges.remote.http_server import listen, serve
 
     fixed, token, ids = dict(args.env_option), read_token(args.token_file), []
+    for name in (*fixed, *args.allow_option):
+        if name in (*inspect.getfullargspec(Pool).kwonlyargs, "num_envs", "runs"):
+            raise ValueError(f"{name} is an option of each client's pool, not of a simulator")
     for family, member, name in map(find, args.envs):
         if not (family.simulator and isinstance(source := family.simulator(member, fixed)[0], str)):
             raise ValueError(f"{name} cannot be served: it is no simulator with a Gymnasium id")

@@ -1,4 +1,6 @@
+import copy
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -156,6 +158,21 @@ def test_numbers_in_info_come_through():
     assert info["force_on_human"].tolist() == [1, 1, 1, 1]
 
 
+@pytest.mark.parametrize("keys", ["success", "success, absent", ("success", "success")])
+def test_info_keys_may_be_one_string(keys):
+    with Pool(Counter, 1, workers=0, info_keys=keys, length=1) as pool:
+        pool.reset(0)
+        info = pool.step([0])["info"]
+    assert info == {"success": 1} | ({"absent": 0} if "," in keys else {})
+
+
+def test_a_pool_cannot_be_copied():
+    with Pool(Counter, 1, workers=0) as pool:
+        for duplicate in (copy.copy, copy.deepcopy, pickle.dumps):
+            with pytest.raises(TypeError, match="cannot be copied"):
+                duplicate(pool)
+
+
 def test_a_pool_tells_its_simulators_options_time_limit_and_picture():
     with Pool(COUNTER, 2, workers=0, render_mode="rgb_array", max_episode_steps=4) as pool:
         assert pool.options == {"render_mode": "rgb_array", "max_episode_steps": 4}
@@ -174,8 +191,20 @@ def test_a_pool_tells_its_simulators_options_time_limit_and_picture():
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match="no environment 'Cartpole-v1'"):
         Pool("Cartpole-v1", 1)
-    with pytest.raises(ValueError, match="1 to 4096"):
-        Pool("CartPole-v1", 5000)
+    for name, values in {
+        "num_envs": (5000, 0, 2.5, "2", None),
+        "workers": (1.5, -1, True, "two", [1]),
+        "spares": ("no", 2),
+        "timeout": ("60s", 0, np.nan, True, None),
+        "max_failures": (0, 2.5, "5", np.inf),
+        "info_keys": (3, [3], "", True),
+        "ray": (0, 2, ""),
+        "ray_options": ({"num_cpus": 1}, "num_cpus=1"),
+        "server": (8765, "", [], True),
+    }.items():
+        for value in values:
+            with pytest.raises(ValueError, match=f"^{name} .*$"):
+                Pool("CartPole-v1", **{"num_envs": 1, name: value})
     with pytest.raises(SimulatorError, match=r"did not start.*colour"):
         Pool(Counter, 1, colour="red")
     with Pool(Counter, 4, workers=0) as pool:

@@ -113,6 +113,8 @@ def test_bad_input_is_named():
         (COUNTER, {"ray": True, "workers": 0}, "this process"),
         (COUNTER, {"ray": True, "server": "x"}, "not both"),
         (COUNTER, {"ray": True, "ray_options": {"colour": 1}}, "colour"),
+        (COUNTER, {"ray": True, "ray_options": {"num_cpus": "1"}}, "num_cpus"),
+        (COUNTER, {"ray": True, "ray_options": {"max_restarts": 0}}, "cannot set max_restarts"),
     ):
         with pytest.raises(ValueError, match=message):
             Pool(source, 1, **options)

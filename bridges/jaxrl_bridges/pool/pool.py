@@ -7,14 +7,15 @@ import math
 import os
 import time
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Collection, Mapping, Sequence
+from numbers import Real
+from typing import Any, NoReturn, Self
 
 import gymnasium as gym
 import numpy as np
 
 from jaxrl_bridges.pool.supervisor import TICK, Supervisor
-from jaxrl_bridges.pool.transports import open_transport
+from jaxrl_bridges.pool.transports import open_transport, parse_names
 from jaxrl_bridges.recipe import Source
 from jaxrl_bridges.workers.interface import SimulatorError
 from jaxrl_bridges.workers.local import InlineWorker
@@ -37,6 +38,13 @@ SPARE_WORKERS = 16  # with spares, environments get a process each, up to this m
 HEALTHY_STEPS = 1000  # without an episode's end, this many clear a worker's record
 
 
+def _whole_number(name: str, value: Any, low: int, high: int) -> int:
+    number = np.asarray(value)
+    if number.shape or number.dtype.kind not in "iuf" or not low <= value <= high or value % 1:
+        raise ValueError(f"{name} must be a whole number from {low} to {high}, got {value!r}")
+    return int(value)
+
+
 class Pool:
     """`num_envs` environments that reset themselves. Use it as a context manager.
 
@@ -49,7 +57,9 @@ class Pool:
         timeout: seconds that one call to a simulator may take.
         max_failures: failures in a row, of one worker, that raise a SimulatorError.
         info_keys: numbers to read from `info`; by default those of a first step. Absent ones are 0.
+            Give a list of names, or one string with commas between them.
         ray: run the workers as Ray actors: True for a Ray on this machine, or a cluster's address.
+            None takes a stored run off Ray, and so sets its `ray_options` aside too.
         ray_options: Ray's own for each actor, such as `num_cpus` or `resources`.
         server: run the workers on the `jaxrl-assist serve` at this URL, or at several.
         options: for `source`.
@@ -71,20 +81,21 @@ class Pool:
         spares: bool | None = None,
         timeout: float = 60.0,
         max_failures: int = 5,
-        info_keys: Sequence[str] | None = None,
-        ray: bool | str | None = None,
+        info_keys: str | Collection[str] | None = None,
+        ray: bool | str | None = False,
         ray_options: Mapping[str, Any] | None = None,
         server: str | Sequence[str] | None = None,
         **options: Any,
     ) -> None:
-        if not 1 <= num_envs <= MAX_ENVS:
-            raise ValueError(f"a pool holds 1 to {MAX_ENVS} environments, got {num_envs}")
-        if not 0 <= (workers or 0) <= MAX_WORKERS:
-            raise ValueError(f"workers must be from 0 to {MAX_WORKERS}, got {workers}")
-        if not timeout > 0:
-            raise ValueError(f"timeout must be positive, got {timeout}")
+        num_envs = _whole_number("num_envs", num_envs, 1, MAX_ENVS)
+        workers = None if workers is None else _whole_number("workers", workers, 0, MAX_WORKERS)
+        self._max_failures = _whole_number("max_failures", max_failures, 1, 10**18)
+        if isinstance(timeout, bool) or not (isinstance(timeout, Real) and timeout > 0):
+            raise ValueError(f"timeout must be a positive number of seconds, got {timeout!r}")
+        if spares not in (None, True, False):
+            raise ValueError(f"spares must be True, False or None, got {spares!r}")
+        info_keys = None if info_keys is None else parse_names("info_keys", info_keys)
         self.num_envs, self.restarts, self.interrupted = num_envs, 0, False
-        self._max_failures = max_failures
         with contextlib.ExitStack() as held:
             descriptor = anonymous_file()
             held.callback(os.close, descriptor)
@@ -115,7 +126,7 @@ class Pool:
         found = json.loads(self._wait_for_start())
         self.time_limit: int | None = found.pop("time_limit", None)
         slow = found.pop("reset_seconds") > SLOW_RESET
-        self.spares = workers != 0 and (slow if spares is None else spares)
+        self.spares = workers != 0 and (slow if spares is None else bool(spares))
         if self.spares and workers is None:
             self._supervisor.grow_to(min(n, SPARE_WORKERS))
         self.layout = Layout(**found if keys is None else found | {"info_keys": list(keys)})
@@ -181,8 +192,7 @@ class Pool:
     def send_reset(self, seed: int, ids: np.ndarray) -> None:
         """Begin resetting `ids`. Episode k of `ids[i]` gets the seed `seed + k * len(ids) + i`."""
         self._check_usable()
-        if seed < 0:
-            raise ValueError(f"a seed cannot be negative, got {seed}")
+        seed = _whole_number("a seed", seed, 0, 2**63 - 1)
         self._seed[ids], self._stride[ids] = seed + np.arange(len(ids)), len(ids)
         self._abandon(ids)
         self._awaited[ids] = True
@@ -266,6 +276,9 @@ class Pool:
 
     def close(self) -> None:
         self._finaliser()
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        raise TypeError("a pool cannot be copied or pickled, as it owns its workers: make another")
 
     def __enter__(self) -> Self:
         return self

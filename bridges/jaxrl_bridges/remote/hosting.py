@@ -65,6 +65,8 @@ class Menu:
     ) -> None:
         if closed := [name for name in opened if NEVER_OPEN.fullmatch(name)]:
             raise ValueError(f"clients cannot be let choose {closed[0]}: set it on the server")
+        if both := [name for name in opened if name in fixed]:
+            raise ValueError(f"{both[0]} cannot be both fixed on the server and open to clients")
         self._recipes = {name: Recipe.of(name, dict(fixed)) for name in names}
         # What clients are told of `fixed`: values that are safe to show, and the other names.
         shown = {key: value for key, value in fixed.items() if _can_be_shown(key, value)}

@@ -29,23 +29,22 @@ GATEWAY_ERRORS = (502, 503, 504)  # what a proxy says while the server is away
 
 
 def http_transport(
-    servers: str | Sequence[str], name: Source, options: dict[str, Any], table: int, patience: float
+    urls: Sequence[str], name: Source, options: dict[str, Any], table: int, patience: float
 ) -> RemoteTransport:
-    """Workers are dealt to `servers` by their cores. A lost one is tried for `patience` seconds."""
+    """Workers are dealt to `urls` by their cores. A lost one is tried for `patience` seconds."""
     if "token" in options or "token_file" in options:
         raise ValueError(
             "options are stored with a run: put the token in JAXRL_ASSIST_TOKEN, "
             "or its file's name in JAXRL_ASSIST_TOKEN_FILE"
         )
-    urls = servers.split(",") if isinstance(servers, str) else servers
-    if not (isinstance(urls, Sequence) and urls and all(isinstance(url, str) for url in urls)):
-        raise ValueError("server must be a URL, or a list of them")
+    if not urls:
+        raise ValueError("server must name at least one URL")
     try:
         wish = json.dumps({"env": name, "options": options}, allow_nan=False).encode()
     except (TypeError, ValueError):
         raise ValueError("a server takes an environment's name, and plain options") from None
     token = read_token()
-    offers = {url.strip(): _offer(url.strip(), token) for url in urls}
+    offers = {url: _offer(url, token) for url in urls}
     turns = sorted(
         (core / offer["cores"], url)
         for url, offer in offers.items()

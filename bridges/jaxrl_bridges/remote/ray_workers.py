@@ -18,6 +18,7 @@ from jaxrl_bridges.workers.table import anonymous_file
 WAIT_SECONDS = 0.5  # between two looks at whether the pool still wants an answer
 # Ray would report every step as a task event.
 DEFAULTS = {"scheduling_strategy": "SPREAD", "enable_task_events": False}
+FIXED = {"max_restarts": -1, "max_task_retries": 0}  # a step must never be repeated
 
 
 class SimulatorActor:
@@ -57,10 +58,13 @@ def ray_transport(
             "Ray needs an environment that is registered in a module, with options that are "
             "plain JSON: nothing is sent as a pickle"
         )
+    if taken := sorted(FIXED.keys() & options):
+        raise ValueError(f"ray_options cannot set {taken[0]}: the pool handles failures itself")
     ray = connect(address)
-    # A step must never be repeated, whatever the options say.
-    fixed = {"max_restarts": -1, "max_task_retries": 0}
-    kind = ray.remote(**{**DEFAULTS, **options, **fixed})(SimulatorActor)
+    try:
+        kind = ray.remote(**{**DEFAULTS, **options, **FIXED})(SimulatorActor)
+    except TypeError as error:
+        raise ValueError(f"Ray refuses the ray_options: {error}") from None
     actors: dict[int, Any] = {}
 
     def link(index: int, stopped: threading.Event) -> _ActorLink:
