@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 COUNTER = "tests.faulty:Counter-v0"
+RECORDER = "tests.faulty:Recorder-v0"
 
 
 class Counter(gym.Env):
@@ -76,7 +77,22 @@ class Counter(gym.Env):
         return np.nan
 
 
+class Recorder(Counter):
+    """Takes `close_seconds` to close, and then leaves a file in `folder` and may raise."""
+
+    def __init__(self, folder, close_seconds=0.6, fail=False, **options):
+        super().__init__(**options)
+        self.folder, self.close_seconds, self.fail = folder, close_seconds, fail
+
+    def close(self):
+        time.sleep(self.close_seconds)
+        Path(self.folder, f"{os.getpid()}-{id(self)}.recording").touch()
+        if self.fail:
+            raise OSError("the disk is full")
+
+
 gym.register("Counter-v0", "tests.faulty:Counter")
+gym.register("Recorder-v0", "tests.faulty:Recorder")
 
 
 def wait_until(condition, seconds=120):

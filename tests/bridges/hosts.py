@@ -104,6 +104,14 @@ def check_trajectories(**where):
     assert theirs.valid.all() and theirs.truncated.sum() == 2 * 3 * 3
 
 
+def check_closing(pool, folder):
+    """A pool of one slow recorder, whose episodes last a step, closes while its spare resets."""
+    with pool:
+        pool.reset(0)
+        pool.step([0])
+    assert len(list(folder.glob("*.recording"))) == 2
+
+
 def check_training(out, mishaps, monkeypatch, **where):
     """Train through `mishaps`, functions of the pool by step. Return the invalid rows by step."""
     send, recv, lost = Pool.send, Pool.recv, []

@@ -15,8 +15,15 @@ from jaxrl_assist.cli import main
 from jaxrl_bridges import Pool, SimulatorError
 from jaxrl_bridges.remote.hosting import Menu, Refusal
 from jaxrl_bridges.remote.http_protocol import BYTES, JSON, TOKEN, TOKEN_FILE
-from tests.bridges.hosts import ENV, Relay, Server, check_training, check_trajectories
-from tests.faulty import COUNTER, wait_until
+from tests.bridges.hosts import (
+    ENV,
+    Relay,
+    Server,
+    check_closing,
+    check_training,
+    check_trajectories,
+)
+from tests.faulty import COUNTER, RECORDER, wait_until
 
 pytestmark = pytest.mark.xdist_group("http")
 
@@ -235,6 +242,19 @@ def test_a_silent_clients_worker_ends_and_a_waiting_clients_stays(guarded, monke
         wait_until(lambda: not psutil.pid_exists(pid))
         time.sleep(1)
         assert pool.step([0])["valid"].all()
+
+
+def test_closing_waits_for_every_simulator_and_so_does_a_server_that_stops(tmp_path):
+    fixed = (f"folder={tmp_path}", "length=1", "reset_seconds=0.1", "close_seconds=1.1")
+    server = Server(f"gymnasium/{RECORDER}", *(f"--env-option={x}" for x in fixed))
+    try:
+        check_closing(Pool(RECORDER, 1, server=server.url, spares=True), tmp_path)
+        with Pool(RECORDER, 1, server=server.url, spares=False):
+            server.process.terminate()
+            server.process.wait()
+        assert len(list(tmp_path.iterdir())) == 3
+    finally:
+        server.kill()
 
 
 def test_several_servers_share_the_workers_and_one_that_stays_away_stops_the_pool(server):

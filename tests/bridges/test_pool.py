@@ -12,7 +12,8 @@ import psutil
 import pytest
 
 from jaxrl_bridges import Pool, SimulatorError
-from tests.faulty import COUNTER, Counter, wait_until
+from tests.bridges.hosts import check_closing
+from tests.faulty import COUNTER, RECORDER, Counter, Recorder, wait_until
 
 ACTIONS = np.full((4, 1), 0.5)
 
@@ -113,6 +114,7 @@ def test_a_reset_that_never_ends_stalls_nobody(tmp_path):
         pool._wait(np.arange(8))  # the spares are ready too
         gate.touch()
         times = [pool.step(ACTIONS)["obs"][0, 1] for _ in range(9)]
+        gate.unlink()
     assert times == [1, 2, 3, 4, 0, 1, 2, 3, 4]
 
 
@@ -320,12 +322,34 @@ def test_an_environment_is_not_ready_before_its_spare(tmp_path):
             pool.recv(ids)
 
 
-def test_a_worker_that_is_hung_up_on_in_mid_command_exits_quietly(tmp_path, capfd):
-    gate = tmp_path / "gate"
-    with Pool(COUNTER, 1, spares=False, gate=str(gate)) as pool:
-        gate.touch()
-        pool.send_reset(0, np.arange(1))
-        pool._supervisor._slots[0].worker.disconnect()
-        gate.unlink()
-        wait_until(lambda: not running(pool.pids[0]))
+@pytest.mark.parametrize("source", [RECORDER, Recorder])
+def test_closing_waits_for_every_simulator(source, tmp_path, capfd):
+    options = {"folder": str(tmp_path), "length": 1, "reset_seconds": 0.1}
+    check_closing(Pool(source, 1, spares=True, **options), tmp_path)
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_one_simulator_that_fails_to_close_does_not_stop_the_others(workers, tmp_path):
+    with Pool(Recorder, 3, workers=workers, folder=tmp_path, close_seconds=0, fail=True) as pool:
+        pool.reset(0)
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_replaced_worker_closes_its_simulators(tmp_path):
+    options = {"folder": tmp_path, "close_seconds": 0.05, "fault": "raise", "spares": False}
+    with Pool(Recorder, 4, workers=1, **options) as pool:
+        pool.reset(0)
+        while pool.step(ACTIONS)["valid"].all():
+            pass
+        assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_closing_starts_no_further_reset_and_gives_up_at_the_timeout(tmp_path, caplog):
+    options = {"folder": tmp_path, "workers": 1, "spares": False}
+    with Pool(Recorder, 50, close_seconds=0, reset_seconds=0.1, **options) as pool:
+        pool.send_reset(0, np.arange(50))
+    assert 0 < len(list(tmp_path.iterdir())) < 50 and not caplog.text
+    with Pool(Recorder, 1, close_seconds=1000, timeout=0.2, **options) as pool:
+        (pid,) = pool.pids
+    assert not running(pid) and "did not close" in caplog.text

@@ -13,8 +13,8 @@ import pytest
 import jaxrl_assist as ja
 from jaxrl_bridges import Pool
 from jaxrl_bridges.remote import ray_session
-from tests.bridges.hosts import check_training, check_trajectories
-from tests.faulty import COUNTER, Counter, wait_until
+from tests.bridges.hosts import check_closing, check_training, check_trajectories
+from tests.faulty import COUNTER, RECORDER, Counter, wait_until
 
 pytestmark = pytest.mark.xdist_group("ray")
 
@@ -68,6 +68,11 @@ def test_ray_restarts_an_actor_whose_simulator_fails(fault, tmp_path):
         assert pool.restarts == 1 and pool.pids != pids
         pids += pool.pids
     wait_until(lambda: not any(map(psutil.pid_exists, pids)))
+
+
+def test_closing_waits_for_every_simulator(tmp_path):
+    options = {"folder": tmp_path, "length": 1, "reset_seconds": 0.6, "spares": True}
+    check_closing(Pool(RECORDER, 1, ray=True, **options), tmp_path)
 
 
 def test_another_process_joins_by_address(ray):

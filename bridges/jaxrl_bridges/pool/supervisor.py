@@ -8,7 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxrl_bridges.workers.interface import CLOSE_SECONDS, SimulatorError, Transport, Worker
+from jaxrl_bridges.workers.interface import (
+    POLL_SECONDS,
+    Patience,
+    SimulatorError,
+    Transport,
+    Worker,
+)
 from jaxrl_bridges.workers.simulators import STEP, STEP_ONLY
 
 TICK = 0.1  # seconds that a wait sleeps before it looks for an interrupt or a hang
@@ -25,6 +31,7 @@ class _Slot:
     reply: bytes = b""  # the last one
     stalled: float = 0.0  # seconds without progress
     seen: object = None  # its progress at the last look
+    hung: bool = False
     built: bool = False  # whether its simulators are
 
 
@@ -70,7 +77,7 @@ class Supervisor:
         assert old.worker.descriptor is not None
         self._poll.unregister(old.worker.descriptor)
         del self._listening[old.worker.descriptor]
-        old.worker.kill(0.0)
+        self._end([old], wait=self.transport.shares_table)  # remote workers close meanwhile
         for _, rows in old.queue:
             self._count(rows, -1)
         self._slots[index] = self._new_slot(index)
@@ -110,7 +117,7 @@ class Supervisor:
             self._looked += passed
             # A long gap counts for little, so that suspending the job hangs nobody.
             for index in self._hung(min(passed, 2 * TICK), progress):
-                slot = self._slots[index]
+                (slot := self._slots[index]).hung = True
                 message = f"it hung for {slot.stalled:.0f} s"
                 failures.setdefault(index, SimulatorError(message, slot.worker.stack_trace()))
         return failures
@@ -119,13 +126,24 @@ class Supervisor:
         return bool(self._poll.poll(0))
 
     def close(self) -> None:
-        for slot in self._slots:
-            slot.worker.disconnect()
-        deadline = time.monotonic() + CLOSE_SECONDS
-        while self._slots:
-            slot = self._slots.pop()
-            slot.worker.kill(0.0 if slot.queue else deadline)
-        self.transport.close()
+        """End every worker, once it has closed its simulators."""
+        slots, self._slots = self._slots, []
+        try:
+            self._end(slots, wait=True)
+        finally:
+            self.transport.close()
+
+    def _end(self, slots: list[_Slot], wait: bool) -> None:
+        try:
+            for slot in slots:
+                commands = [command for command, _ in slot.queue]
+                slot.worker.disconnect(Patience.of(commands, 0.0 if slot.hung else self._timeout))
+            closing = slots if wait else []
+            while closing := [slot for slot in closing if slot.worker.is_closing()]:
+                time.sleep(POLL_SECONDS)
+        finally:  # Ctrl-C ends the wait, and leaves no process behind
+            for slot in slots:
+                slot.worker.kill()
 
     def _count(self, rows: np.ndarray, change: int) -> None:
         self.pending += change

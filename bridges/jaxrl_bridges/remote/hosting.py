@@ -11,9 +11,11 @@ from typing import Any
 
 from jaxrl_bridges.recipe import Recipe
 from jaxrl_bridges.remote.wire import FarEnd, Order
-from jaxrl_bridges.workers.interface import CLOSE_SECONDS, SimulatorError
+from jaxrl_bridges.workers.interface import POLL_SECONDS, Patience, SimulatorError
 from jaxrl_bridges.workers.local import ProcessWorker
 from jaxrl_bridges.workers.table import anonymous_file
+
+CLOSE_SECONDS = 120.0  # that each simulator may take to close
 
 # What clients may choose, by the start of an environment's id. Other options may name a file, a
 # module or another task.
@@ -152,13 +154,17 @@ class Guest:
         self.outcome = self._loop.create_future()
         self._loop.add_reader(self._worker.descriptor, self._collect, order)
 
-    def end(self) -> None:
-        """An idle worker may close its simulators first."""
+    async def end(self) -> None:
+        """Let the worker close its simulators, and then end it."""
         if busy := self._loop.remove_reader(self._worker.descriptor):
             self.outcome.set_result(SimulatorError("the worker has been ended"))
-        self._worker.disconnect()
-        os.close(self._table)
-        self._loop.call_later(0 if busy else CLOSE_SECONDS, self._worker.kill, 0.0)
+        self._worker.disconnect(Patience.of([self._message] if busy else [], CLOSE_SECONDS))
+        try:
+            while self._worker.is_closing():
+                await asyncio.sleep(POLL_SECONDS)
+        finally:
+            self._worker.kill()
+            os.close(self._table)
 
     def _collect(self, order: Order) -> None:
         self._loop.remove_reader(self._worker.descriptor)
@@ -174,6 +180,7 @@ class Guests:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._guests: dict[str, Guest] = {}
+        self._ending: dict[str, asyncio.Task[None]] = {}  # these still count against the limits
         self._held: dict[str, int] = {}  # simulators, by client
 
     def admit(self, name: str, client: str, recipe: Recipe) -> Guest:
@@ -189,7 +196,7 @@ class Guests:
         return guest
 
     def find(self, name: str) -> Guest:
-        if (guest := self._guests.get(name)) is None:
+        if (guest := self._guests.get(name)) is None or name in self._ending:
             raise Refusal(410, "no such worker: it was idle too long, or the server has restarted")
         guest.idle = 0
         return guest
@@ -200,12 +207,20 @@ class Guests:
         self._held[guest.client] += guest.simulators - before
         return guest
 
-    def dismiss(self, name: str) -> None:
-        if guest := self._guests.pop(name, None):
+    def dismiss(self, name: str) -> asyncio.Task[None] | None:
+        """Begin to end a worker. Returns the task that does so, or None if it is gone."""
+        if name in self._guests and name not in self._ending:
+            self._ending[name] = asyncio.create_task(self._end(name))
+        return self._ending.get(name)
+
+    async def _end(self, name: str) -> None:
+        try:
+            await self._guests[name].end()
+        finally:
+            guest, _ = self._guests.pop(name), self._ending.pop(name)
             self._held[guest.client] -= guest.simulators
             if not self._held[guest.client]:
                 del self._held[guest.client]
-            guest.end()
 
     async def watch(self) -> None:
         """End idle workers; once cancelled, end them all."""
@@ -219,7 +234,7 @@ class Guests:
         finally:
             for name in list(self._guests):
                 self.dismiss(name)
-            await asyncio.sleep(CLOSE_SECONDS)
+            await asyncio.gather(*self._ending.values())
 
     def _room(self, client: str) -> int:
         return self._limits.simulators - self._held.get(client, 0)

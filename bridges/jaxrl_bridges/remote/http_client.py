@@ -15,7 +15,7 @@ from jaxrl_bridges.recipe import Source
 from jaxrl_bridges.remote.http_protocol import BYTES, HOLD_SECONDS, JSON, ROOT, WORKING, read_token
 from jaxrl_bridges.remote.link import RemoteTransport
 from jaxrl_bridges.remote.wire import MAX_TABLE_BYTES
-from jaxrl_bridges.workers.interface import SimulatorError
+from jaxrl_bridges.workers.interface import Patience, SimulatorError
 
 log = logging.getLogger(__name__)
 
@@ -169,10 +169,11 @@ class _ServerLink:
                 self._connection.request("GET", self._path)
                 self._heard = time.monotonic()
 
-    def close(self) -> None:
+    def close(self, patience: Patience) -> None:
         self._connection.close()  # the server may have dropped it, and there is no second try
         with contextlib.suppress(ConnectionError), contextlib.closing(self._connection):
-            self._connection.request("DELETE", self._path)
+            while self._connection.request("DELETE", self._path)[0] == WORKING:
+                pass  # the server holds each request for a while, and has a patience of its own
 
     def _insist(self, method: str, path: str, body: bytes, kind: str) -> bytes:
         tries, since = 0, 0.0

@@ -179,7 +179,10 @@ class _Service:
         return JSONResponse({"pid": self._guests.find(request.path_params["name"]).pid})
 
     async def _end(self, request: Request) -> Response:
-        self._guests.dismiss(request.path_params["name"])
+        if ending := self._guests.dismiss(request.path_params["name"]):
+            await asyncio.wait([ending], timeout=HOLD_SECONDS)
+            if not ending.done():
+                return Response(status_code=WORKING)
         return JSONResponse({})
 
 

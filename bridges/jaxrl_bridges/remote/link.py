@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from jaxrl_bridges.remote.wire import NearEnd
-from jaxrl_bridges.workers.interface import SimulatorError, Worker
+from jaxrl_bridges.workers.interface import Patience, SimulatorError, Worker
 from jaxrl_bridges.workers.simulators import ATTACH
 
-PARTING_SECONDS = 5.0  # that links get, all together, to release what they hold
+NETWORK_SECONDS = 5.0  # that closing may take on the way, beyond a worker's patience
 
 
 class Link(Protocol):
@@ -28,8 +28,8 @@ class Link(Protocol):
     def idle(self) -> None:
         """Called every second without a message."""
 
-    def close(self) -> None:
-        """Release the worker, in whatever state it is."""
+    def close(self, patience: Patience) -> None:
+        """Have the worker close its simulators and release it, in whatever state it is."""
 
 
 class RemoteTransport:
@@ -57,10 +57,6 @@ class RemoteTransport:
         return worker
 
     def close(self) -> None:
-        deadline = time.monotonic() + PARTING_SECONDS
-        for thread in self._threads.values():
-            if thread is not threading.current_thread():  # garbage is collected on any thread
-                thread.join(max(deadline - time.monotonic(), 0))
         self._finish()
 
 
@@ -74,7 +70,8 @@ class RemoteWorker:
         stopped: threading.Event,
         predecessor: threading.Thread | None,
     ) -> None:
-        self.pid, self._first = 0, 0
+        self.pid, self._rows = 0, range(1)
+        self._patience = Patience(0.0, 0.0)  # until it is disconnected
         self._near, self._stopped = near, stopped
         self._commands: deque[bytes] = deque()
         self._messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -88,9 +85,9 @@ class RemoteWorker:
 
     def send(self, command: bytes) -> None:
         if command.startswith(ATTACH):
-            self._first = json.loads(command[1:])["own"][0]
+            self._rows = range(*json.loads(command[1:])["own"])
         self._commands.append(command)
-        self._messages.put(self._near.message(command, self._first))
+        self._messages.put(self._near.message(command, self._rows.start))
 
     def receive(self) -> bytes:
         os.read(self.descriptor, 1)
@@ -105,15 +102,22 @@ class RemoteWorker:
     def stack_trace(self) -> str:
         return ""
 
-    def disconnect(self) -> None:
+    def disconnect(self, patience: Patience) -> None:
+        allowed = NETWORK_SECONDS + patience.to_finish + patience.to_close * len(self._rows)
+        self._patience, self._deadline = patience, time.monotonic() + allowed
+        self.kill()
+
+    def is_closing(self) -> bool:
+        own = self.thread is threading.current_thread()  # garbage is collected on any thread
+        return self.thread.is_alive() and not own and time.monotonic() < self._deadline
+
+    def kill(self) -> None:
+        """The thread releases the worker as soon as it can."""
         with self._hold:
             if not self._stopped.is_set():
                 self._stopped.set()
                 self._messages.put(b"")
                 os.close(self.descriptor)
-
-    def kill(self, deadline: float) -> None:
-        self.disconnect()
 
     def _carry(self, link: Link, ringer: int, predecessor: threading.Thread | None) -> None:
         try:
@@ -132,7 +136,8 @@ class RemoteWorker:
             self._deliver(error, ringer)
         finally:
             os.close(ringer)
-            link.close()
+            self._stopped.wait()  # for the patience, which comes with the disconnection
+            link.close(self._patience)
 
     def _deliver(self, answer: bytes | SimulatorError, ringer: int) -> None:
         with self._hold:

@@ -1,19 +1,23 @@
 """Workers as Ray actors. Ray places them, and restarts those that end."""
 
 import contextlib
+import logging
 import os
 import threading
 import traceback
 from collections.abc import Mapping
 from typing import Any
 
+from jaxrl_bridges.extras import require
 from jaxrl_bridges.recipe import Recipe
 from jaxrl_bridges.remote.link import RemoteTransport
 from jaxrl_bridges.remote.ray_session import cluster_cores, connect
 from jaxrl_bridges.remote.wire import FarEnd
-from jaxrl_bridges.workers.interface import SimulatorError
+from jaxrl_bridges.workers.interface import Patience, SimulatorError
 from jaxrl_bridges.workers.simulators import Simulators
 from jaxrl_bridges.workers.table import anonymous_file
+
+log = logging.getLogger(__name__)
 
 WAIT_SECONDS = 0.5  # between two looks at whether the pool still wants an answer
 # Ray would report every step as a task event.
@@ -31,7 +35,9 @@ class SimulatorActor:
         if self._simulators:
             os._exit(1)  # it has failed: Ray starts a fresh process, and calls this again there
         table = anonymous_file()
-        self._far, self._simulators = FarEnd(table), Simulators(Recipe.from_json(recipe), table)
+        cancelled = require("ray", "ray").get_runtime_context().is_canceled
+        self._simulators = Simulators(Recipe.from_json(recipe), table, cancelled)
+        self._far = FarEnd(table)
         return os.getpid()
 
     def obey(self, message: bytes) -> bytes | tuple[str, str]:
@@ -43,9 +49,11 @@ class SimulatorActor:
         except Exception as error:
             return f"{type(error).__name__}: {error}", traceback.format_exc()
 
-    def close(self) -> None:
-        if self._simulators:
-            self._simulators.close()
+    def ping(self) -> None:
+        """Returns once the calls before it have."""
+
+    def close_next(self) -> bool:
+        return self._simulators is not None and self._simulators.close_next()
 
 
 def ray_transport(
@@ -83,16 +91,12 @@ def ray_transport(
 class _ActorLink:
     def __init__(self, ray: Any, actor: Any, recipe: str, stopped: threading.Event) -> None:
         self._ray, self._actor, self._recipe, self._stopped = ray, actor, recipe, stopped
-        self._stuck = False
 
     def open(self) -> int:
         return self._result(self._actor.begin.options(max_task_retries=-1), self._recipe)
 
     def call(self, message: bytes) -> bytes:
-        try:
-            answer = self._result(self._actor.obey, message)
-        finally:
-            self._stuck = self._stopped.is_set()
+        answer = self._result(self._actor.obey, message)
         if isinstance(answer, tuple):
             raise SimulatorError(*answer)
         return answer
@@ -100,14 +104,20 @@ class _ActorLink:
     def idle(self) -> None:
         """Ray ends the actors of a process that is gone."""
 
-    def close(self) -> None:
-        if not self._ray.is_initialized():
-            return
-        with contextlib.suppress(ValueError, self._ray.exceptions.RayError):
-            if self._stuck:
-                self._ray.kill(self._actor, no_restart=False)
-            else:
-                self._ray.get(self._actor.close.remote(), timeout=WAIT_SECONDS)
+    def close(self, patience: Patience) -> None:
+        ray, actor = self._ray, self._actor
+        with contextlib.suppress(ValueError, ray.exceptions.RayError):
+            try:
+                if ray.is_initialized() and patience.to_close:
+                    ray.get(actor.ping.remote(), timeout=patience.to_finish)
+                    timeout = patience.to_close if patience.to_close < 1e6 else None
+                    while ray.get(actor.close_next.remote(), timeout=timeout):
+                        pass
+                    return
+            except ray.exceptions.GetTimeoutError:
+                log.warning("a worker did not close its simulators in time, and is killed")
+            if ray.is_initialized():
+                ray.kill(actor, no_restart=False)
 
     def _result(self, method: Any, argument: bytes | str) -> Any:
         errors = self._ray.exceptions
@@ -119,6 +129,8 @@ class _ActorLink:
             while not self._stopped.is_set() and self._ray.is_initialized():
                 with contextlib.suppress(errors.GetTimeoutError):
                     return self._ray.get(result, timeout=WAIT_SECONDS)
+            if self._ray.is_initialized():
+                self._ray.cancel(result)  # so that it starts no further reset
         except errors.RayError as error:
             raise SimulatorError(f"Ray lost it ({type(error).__name__})", str(error)) from None
         raise SimulatorError("it was stopped")

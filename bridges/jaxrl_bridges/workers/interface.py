@@ -1,8 +1,12 @@
 """A worker as its pool sees it, wherever it runs."""
 
-from typing import Any, Protocol
+from collections.abc import Collection
+from typing import Any, NamedTuple, Protocol
 
-CLOSE_SECONDS = 0.5  # that workers get to close their simulators before they are killed
+from jaxrl_bridges.workers.simulators import RESET
+
+RESET_PATIENCE, STEP_PATIENCE = 20.0, 3.0  # seconds
+POLL_SECONDS = 0.005  # between two checks of whether a worker has closed
 
 
 class SimulatorError(ChildProcessError):
@@ -11,6 +15,22 @@ class SimulatorError(ChildProcessError):
     def __init__(self, message: str, trace: str = "") -> None:
         super().__init__(message)
         self.trace = trace
+
+
+class Patience(NamedTuple):
+    """The seconds that a disconnected worker gets before it is killed."""
+
+    to_finish: float  # the call to a simulator that it is in
+    to_close: float  # each simulator
+
+    @classmethod
+    def of(cls, unanswered: Collection[bytes], timeout: float) -> "Patience":
+        """For a worker with these commands left, whose calls may take `timeout` seconds.
+
+        Spares are often in a reset. A step is unanswered mostly because the user interrupted it.
+        """
+        resetting = not unanswered or any(command.startswith(RESET) for command in unanswered)
+        return cls(min(timeout, RESET_PATIENCE if resetting else STEP_PATIENCE), timeout)
 
 
 class Worker(Protocol):
@@ -31,11 +51,14 @@ class Worker(Protocol):
     def stack_trace(self) -> str:
         """Where a hung worker is stuck, if that can be found out."""
 
-    def disconnect(self) -> None:
-        """Tell the worker to close its simulators and exit."""
+    def disconnect(self, patience: Patience) -> None:
+        """Tell the worker to finish the call that it is in, close its simulators and exit."""
 
-    def kill(self, deadline: float) -> None:
-        """End all that is left of it, waiting until `deadline` for it to exit by itself."""
+    def is_closing(self) -> bool:
+        """Whether a disconnected worker is still at that, and within its patience."""
+
+    def kill(self) -> None:
+        """End all that is left of it."""
 
 
 class Transport(Protocol):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import signal
 import socket
@@ -17,9 +18,11 @@ import psutil
 
 from jaxrl_algorithms.resources import cores
 from jaxrl_bridges.recipe import Recipe
-from jaxrl_bridges.workers.interface import SimulatorError, Worker
+from jaxrl_bridges.workers.interface import Patience, SimulatorError, Worker
 from jaxrl_bridges.workers.simulators import Simulators
 from jaxrl_bridges.workers.table import anonymous_file
+
+log = logging.getLogger(__name__)
 
 # Workers already fill the cores; threads inside them would only compete.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -65,10 +68,14 @@ class InlineWorker:
     def stack_trace(self) -> str:
         return ""
 
-    def disconnect(self) -> None:
-        self.simulators.close()
+    def disconnect(self, patience: Patience) -> None:
+        while self.simulators.close_next():
+            pass
 
-    def kill(self, deadline: float) -> None:
+    def is_closing(self) -> bool:
+        return False
+
+    def kill(self) -> None:
         """There is no process to end."""
 
 
@@ -121,14 +128,26 @@ class ProcessWorker:
         self._connection.poll(0.1)
         return self._read_crash_log()
 
-    def disconnect(self) -> None:
+    def disconnect(self, patience: Patience) -> None:
         self._connection.close()
+        self._patience, self._logged = patience, 0
+        self._deadline = time.monotonic() + patience.to_finish
 
-    def kill(self, deadline: float) -> None:
+    def is_closing(self) -> bool:
+        if self not in _running:  # it belongs to the process that this one was forked from
+            return False
+        with contextlib.suppress(psutil.TimeoutExpired):
+            self._process.wait(0)
+            return False
+        if (logged := os.fstat(self._crash_log).st_size) > self._logged:
+            self._logged, self._deadline = logged, time.monotonic() + self._patience.to_close
+        if (overdue := time.monotonic() > self._deadline) and self._patience.to_close:
+            log.warning("a worker did not close its simulators in time, and is killed")
+        return not overdue
+
+    def kill(self) -> None:
         if self not in _running:
             return
-        with contextlib.suppress(psutil.TimeoutExpired):
-            self._process.wait(max(deadline - time.monotonic(), 0))
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
         self._close_descriptors()

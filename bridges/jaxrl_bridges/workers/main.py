@@ -5,6 +5,7 @@ import faulthandler
 import fcntl
 import json
 import os
+import select
 import signal
 import sys
 import traceback
@@ -26,24 +27,27 @@ class Descriptors(NamedTuple):
 
 
 def work(build: Callable[[], Any], descriptors: Descriptors) -> None:
-    """Obey commands until the parent hangs up. A simulator's error is a reply like any other."""
+    """Execute commands until the pool disconnects or one fails, then close the simulators."""
     _die_with_parent(descriptors.lifeline)
     faulthandler.enable(descriptors.crash_log, all_threads=False)
     faulthandler.register(signal.SIGUSR1, descriptors.crash_log, all_threads=False, chain=True)
     connection = Connection(descriptors.commands)
-    simulators = Simulators(build, descriptors.table)
-    while True:
-        try:
+    hangups = select.poll()
+    hangups.register(connection, select.POLLHUP)
+    simulators = Simulators(build, descriptors.table, lambda: bool(hangups.poll(0)))
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
             command = connection.recv_bytes()
-        except (EOFError, ConnectionError):
-            return simulators.close()
-        try:
-            reply = simulators.obey(command)
-        except Exception as error:
-            failure = {"error": f"{type(error).__name__}: {error}", "trace": traceback.format_exc()}
-            reply = json.dumps(failure).encode()
-        with contextlib.suppress(ConnectionError):  # it has hung up: the next read says so
+            try:
+                reply = simulators.obey(command)
+            except Exception as error:
+                message, trace = f"{type(error).__name__}: {error}", traceback.format_exc()
+                connection.send_bytes(json.dumps({"error": message, "trace": trace}).encode())
+                break
             connection.send_bytes(reply)
+    # A longer log tells the pool that closing goes on.
+    while os.write(descriptors.crash_log, b"\n") and simulators.close_next():
+        pass
 
 
 def _die_with_parent(lifeline: int) -> None:

@@ -5,6 +5,7 @@ A command is a one-byte code and its payload. Replies are JSON, or empty for a p
 
 import dataclasses
 import json
+import logging
 import time
 from collections.abc import Callable
 from numbers import Real
@@ -15,6 +16,8 @@ import numpy as np
 
 from jaxrl_bridges.spaces import pack, plain_actions, plain_observations
 from jaxrl_bridges.workers.table import VALID, Layout, open_table
+
+log = logging.getLogger(__name__)
 
 DESCRIBE = b"d"  # no payload; the reply holds a Layout's fields, `reset_seconds`, `time_limit`
 ATTACH = b"a"  # as `attach_command` writes it
@@ -31,10 +34,21 @@ def attach_command(rows: int, layout: Layout, own: tuple[int, int]) -> bytes:
 
 
 class Simulators:
-    """Builds a simulator for each row of the table that it is asked to reset."""
+    """Builds a simulator for each row of the table that it is asked to reset.
 
-    def __init__(self, build: Callable[[], gym.Env[Any, Any]], descriptor: int) -> None:
-        self._build = build
+    Args:
+        build: makes one simulator.
+        descriptor: of the table's file.
+        cancelled: whether the pool has gone. It is asked before each reset, as those can be slow.
+    """
+
+    def __init__(
+        self,
+        build: Callable[[], gym.Env[Any, Any]],
+        descriptor: int,
+        cancelled: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._build, self._cancelled = build, cancelled
         self._descriptor = descriptor
         self.envs: dict[int | None, gym.Env[Any, Any]] = {}  # by row; None: given no row yet
 
@@ -58,9 +72,15 @@ class Simulators:
             raise FloatingPointError("the simulator gave a NaN or infinite observation or reward")
         return b""
 
-    def close(self) -> None:
-        while self.envs:
+    def close_next(self) -> bool:
+        """Close one simulator, and return whether there was one. A failure is only logged."""
+        if not self.envs:
+            return False
+        try:
             self.envs.popitem()[1].close()
+        except Exception:
+            log.exception("a simulator failed to close")
+        return True
 
     def _new_env(self) -> gym.Env[Any, Any]:
         env = self._build()
@@ -85,6 +105,8 @@ class Simulators:
         }
 
     def _reset(self, row: int, seed: int) -> None:
+        if self._cancelled():
+            raise ConnectionAbortedError("the pool has gone")
         if row not in self.envs:
             self.envs[row] = self.envs.pop(None) if None in self.envs else self._new_env()
         obs, _ = self.envs[row].reset(seed=seed)
