@@ -1,8 +1,11 @@
 import contextlib
 import http.client
 import json
+import resource
 import secrets
+import socket
 import struct
+import sys
 import time
 
 import numpy as np
@@ -230,6 +233,30 @@ def test_the_token_is_needed_and_never_shown(guarded, monkeypatch):
         with pytest.raises(ValueError) as caught:
             Pool(COUNTER, 1, **options)
         assert SECRET not in str(caught.value)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux allows this many descriptors")
+def test_stalled_connections_lock_nobody_out(guarded, monkeypatch):
+    monkeypatch.setenv(TOKEN_FILE, str(guarded.token_file))
+    start = b"PUT /v1/workers/" + b"0" * 32 + b" HTTP/1.1\r\nHost: localhost\r\n"
+    beginnings = [b"", start, start + b"Content-Length: 99\r\n\r\n{"]  # idle, headers, body
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))
+    with Pool(COUNTER, 1, server=guarded.url) as pool, contextlib.ExitStack() as stack:
+        pool.reset(0)
+        stalled = []
+        for index in range(1100):  # more than the server keeps
+            stalled.append(
+                stack.enter_context(socket.create_connection(("127.0.0.1", guarded.port)))
+            )
+            stalled[-1].sendall(beginnings[index % 3])
+            if index % 200 == 199:
+                assert ask(guarded, "GET", "", Authorization=f"Bearer {SECRET}")[0] == 200
+        with Pool(COUNTER, 1, server=guarded.url) as other:
+            other.reset(0)
+        assert pool.step([0])["valid"].all()
+        stalled[0].settimeout(60)
+        assert stalled[0].recv(1) == b""  # the oldest has been dropped
 
 
 def test_a_silent_clients_worker_ends_and_a_waiting_clients_stays(guarded, monkeypatch):

@@ -21,6 +21,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from jaxrl_algorithms.resources import cores
+from jaxrl_bridges.remote.connections import MAX_UNAUTHORISED, Connections
 from jaxrl_bridges.remote.hosting import Guests, Limits, Menu, Refusal
 from jaxrl_bridges.remote.http_protocol import BYTES, HOLD_SECONDS, JSON, ROOT, TOKEN, WORKING
 from jaxrl_bridges.remote.wire import json_object
@@ -51,12 +52,16 @@ def serve(listener: socket.socket, menu: Menu, limits: Limits, token: str | None
     """Answer requests until SIGINT or SIGTERM."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
-        wanted = max(soft, 256 + DESCRIPTORS * limits.workers)
+        wanted = max(soft, 4 * MAX_UNAUTHORISED + DESCRIPTORS * limits.workers)
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
         )
+    # Strangers get a quarter of the descriptors, and about as many again while being accepted.
+    strangers = min(MAX_UNAUTHORISED, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+    connections = Connections(2 * limits.workers + 64, strangers)
     config = uvicorn.Config(
-        _Service(menu, limits, token).application(),
+        _Service(menu, limits, token, connections).application(),
+        http=connections.protocol(),
         loop="asyncio",
         ws="none",
         log_config=None,
@@ -64,7 +69,7 @@ def serve(listener: socket.socket, menu: Menu, limits: Limits, token: str | None
         server_header=False,
         date_header=False,
         proxy_headers=False,  # or a client could choose the address that it is counted under
-        limit_concurrency=2 * limits.workers + 64,
+        backlog=strangers // 4,  # so that a burst cannot drop a client before its request is read
         timeout_keep_alive=round(limits.idle_seconds),
         timeout_graceful_shutdown=round(2 * HOLD_SECONDS),
     )
@@ -72,8 +77,11 @@ def serve(listener: socket.socket, menu: Menu, limits: Limits, token: str | None
 
 
 class _Service:
-    def __init__(self, menu: Menu, limits: Limits, token: str | None) -> None:
+    def __init__(
+        self, menu: Menu, limits: Limits, token: str | None, connections: Connections
+    ) -> None:
         self._menu, self._limits, self._guests = menu, limits, Guests(limits)
+        self._connections = connections
         self._secret = token and _digest(f"Bearer {token}")
 
     def application(self) -> Starlette:
@@ -102,6 +110,7 @@ class _Service:
         async def guarded(request: Request) -> Response:
             try:
                 self._check_caller(request)
+                self._connections.authorise(request.scope["client"])
                 return await handler(request)
             except Refusal as error:
                 return _error(error.status, str(error))
