@@ -136,7 +136,7 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
 
 
 def adopt_time_limit(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
-    """Let `max_episode_steps` lengthen episodes too. `gymnasium.make` applies this to `env` last."""
+    """Let `max_episode_steps` lengthen episodes too. `gymnasium.make` calls this last."""
     env.set_wrapper_attr("time_limit", (env.spec and env.spec.max_episode_steps) or math.inf)
     return env
 

@@ -105,27 +105,29 @@ class _ActorLink:
         """Ray ends the actors of a process that is gone."""
 
     def close(self, patience: Patience) -> None:
-        ray, actor = self._ray, self._actor
-        with contextlib.suppress(ValueError, ray.exceptions.RayError):
-            try:
-                if ray.is_initialized() and patience.to_close:
-                    ray.get(actor.ping.remote(), timeout=patience.to_finish)
-                    timeout = patience.to_close if patience.to_close < 1e6 else None
-                    while ray.get(actor.close_next.remote(), timeout=timeout):
+        errors, actor = self._ray.exceptions, self._actor
+        with contextlib.suppress(ValueError, SimulatorError, errors.RayError):
+            if patience.to_close:
+                with contextlib.suppress(errors.GetTimeoutError):
+                    self._ray.get(self._submit(actor.ping), timeout=patience.to_finish)
+                    timeout = min(patience.to_close, 1e6)  # Ray cannot take infinity
+                    while self._ray.get(self._submit(actor.close_next), timeout=timeout):
                         pass
                     return
-            except ray.exceptions.GetTimeoutError:
                 log.warning("a worker did not close its simulators in time, and is killed")
-            if ray.is_initialized():
-                ray.kill(actor, no_restart=False)
+            if self._ray.is_initialized():
+                self._ray.kill(actor, no_restart=False)
 
-    def _result(self, method: Any, argument: bytes | str) -> Any:
-        errors = self._ray.exceptions
+    def _submit(self, method: Any, *arguments: bytes | str) -> Any:
         # A call would otherwise start a new Ray, with Ray's own defaults.
         if not self._ray.is_initialized():
             raise SimulatorError("Ray has been shut down")
+        return method.remote(*arguments)
+
+    def _result(self, method: Any, argument: bytes | str) -> Any:
+        errors = self._ray.exceptions
         try:
-            result = method.remote(argument)
+            result = self._submit(method, argument)
             while not self._stopped.is_set() and self._ray.is_initialized():
                 with contextlib.suppress(errors.GetTimeoutError):
                     return self._ray.get(result, timeout=WAIT_SECONDS)

@@ -17,6 +17,9 @@ from jaxrl_bridges.recipe import Recipe
 from jaxrl_bridges.workers.simulators import Simulators
 
 
+EXIT_SECONDS = 3  # after its simulators have closed, as a thread of theirs may hold the process up
+
+
 class Descriptors(NamedTuple):
     """What a worker inherits."""
 
@@ -48,6 +51,7 @@ def work(build: Callable[[], Any], descriptors: Descriptors) -> None:
     # A longer log tells the pool that closing goes on.
     while os.write(descriptors.crash_log, b"\n") and simulators.close_next():
         pass
+    signal.alarm(EXIT_SECONDS)
 
 
 def _die_with_parent(lifeline: int) -> None:
