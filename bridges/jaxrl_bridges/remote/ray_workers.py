@@ -128,11 +128,13 @@ class _ActorLink:
         errors = self._ray.exceptions
         try:
             result = self._submit(method, argument)
-            while not self._stopped.is_set() and self._ray.is_initialized():
+            while self._ray.is_initialized():
                 with contextlib.suppress(errors.GetTimeoutError):
                     return self._ray.get(result, timeout=WAIT_SECONDS)
-            if self._ray.is_initialized():
-                self._ray.cancel(result)  # so that it starts no further reset
+                # Not sooner: a call that is cancelled on its way holds up the actor's later ones.
+                if self._stopped.is_set():
+                    self._ray.cancel(result)  # so that it starts no further reset
+                    break
         except errors.RayError as error:
             raise SimulatorError(f"Ray lost it ({type(error).__name__})", str(error)) from None
         raise SimulatorError("it was stopped")

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 from jaxrl_bridges.recipe import Recipe
 from jaxrl_bridges.workers.simulators import Simulators
 
-
 EXIT_SECONDS = 3  # after its simulators have closed, as a thread of theirs may hold the process up
 
 
