@@ -5,7 +5,15 @@ from types import ModuleType
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Import `module`, or raise an error that names the command that installs it."""
+    """Import an optional dependency, or raise an error that names the command that installs it.
+
+    Args:
+        module: its name.
+        extra: the extra of jaxrl-assist that holds it.
+
+    Returns:
+        The module.
+    """
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -13,14 +13,19 @@ Source = str | Callable[..., gym.Env[Any, Any]]
 
 @dataclass(frozen=True)
 class Recipe:
-    """Calling it builds one simulator."""
+    """Calling it builds one simulator.
+
+    Args:
+        source: a Gymnasium registration, or a function that builds an environment.
+        options: the keywords that it is built with.
+    """
 
     source: EnvSpec | Callable[..., gym.Env[Any, Any]]
     options: dict[str, Any]
 
     @classmethod
     def of(cls, source: Source, options: dict[str, Any]) -> "Recipe":
-        """From what `gymnasium.make` takes as an id, or from a function that builds one."""
+        """The recipe for `source` with `options`. A string is an id for `gymnasium.make`."""
         if callable(source):
             return cls(source, options)
         try:

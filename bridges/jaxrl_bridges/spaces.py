@@ -20,9 +20,13 @@ MAX_JOINT_ACTIONS = 4096
 
 
 def plain_observations(space: gym.Space[Any]) -> tuple[Plain, Callable[[Any], Any]]:
-    """The plain form of `space`, and a function that converts an observation to it.
+    """Describe observations. A Tuple becomes a dictionary keyed "0", "1", and so on.
 
-    A Tuple becomes a dictionary keyed "0", "1", ...; MultiDiscrete and the like become a Box.
+    Args:
+        space: a Gymnasium space. MultiDiscrete and the like become their flattened Box.
+
+    Returns:
+        Its plain form, and a function from one observation to a plain value.
     """
     if isinstance(space, spaces.Box):
         return _box(space), lambda obs: obs
@@ -40,10 +44,14 @@ def plain_observations(space: gym.Space[Any]) -> tuple[Plain, Callable[[Any], An
 
 
 def plain_actions(space: gym.Space[Any]) -> tuple[Plain, Callable[[np.ndarray], Any]]:
-    """The plain form of `space`, and a function that converts a plain action back.
+    """Describe actions. A Dict or Tuple of Boxes becomes one flat Box.
 
-    MultiDiscrete and MultiBinary become one choice among their combinations; a Dict or Tuple of
-    Boxes becomes one flat Box.
+    Args:
+        space: a Gymnasium space. MultiDiscrete and MultiBinary become one choice among their
+            combinations.
+
+    Returns:
+        Its plain form, and a function from one flat float32 action to a value of `space`.
     """
     if _only_boxes(space):
         return _box(spaces.flatten_space(space) if _parts(space) else space), _to_boxes(space)
@@ -65,21 +73,37 @@ def plain_actions(space: gym.Space[Any]) -> tuple[Plain, Callable[[np.ndarray], 
 
 
 def size_of(plain: Plain) -> int:
-    """How many numbers a value takes."""
+    """How many numbers a value of the space `plain` takes when it is packed."""
     if "parts" in plain:
         return sum(map(size_of, plain["parts"].values()))
     return math.prod(plain.get("shape", ()))
 
 
 def pack(plain: Plain, value: Any) -> Any:
-    """One plain value as a flat array."""
+    """Flatten one value.
+
+    Args:
+        plain: its space.
+        value: an array, a choice, or a dictionary of them.
+
+    Returns:
+        An array of shape (size_of(plain),).
+    """
     if "parts" in plain:
         return np.concatenate([pack(part, value[key]) for key, part in plain["parts"].items()])
     return np.asarray(value).ravel()
 
 
 def unpack(plain: Plain, columns: Any) -> Any:
-    """The inverse of `pack` on a NumPy or JAX array of shape (..., size_of(plain))."""
+    """The inverse of `pack`, on a batch.
+
+    Args:
+        plain: the values' space.
+        columns: a NumPy or JAX array of shape (..., size_of(plain)).
+
+    Returns:
+        An array of shape (..., *shape), int32 choices of shape (...), or a dictionary of them.
+    """
     if "parts" in plain:
         values, start = {}, 0
         for key, part in plain["parts"].items():
@@ -128,7 +152,7 @@ def _to_box(box: Any) -> Callable[[np.ndarray], np.ndarray]:
     """An action within the bounds as float32 holds them comes out within the true bounds.
 
     Float32 rounds a bound such as 0.1 outwards, so an action at it becomes the bound itself. Whole
-    numbers are rounded and clipped, lest they wrap around. Floats beyond the bounds stay there.
+    numbers are rounded and clipped, as they would wrap around. Floats are not clipped.
     """
     shape, dtype = box.shape, box.dtype
     if dtype == np.float32:

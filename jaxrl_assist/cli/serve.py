@@ -42,7 +42,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_assist.environments.registry import find
     from jaxrl_bridges import Pool
     from jaxrl_bridges.extras import require
-    from jaxrl_bridges.remote.hosting import Limits, Menu
+    from jaxrl_bridges.remote.catalogue import Catalogue
+    from jaxrl_bridges.remote.hosting import Limits
     from jaxrl_bridges.remote.http_protocol import read_token
 
     for package in ("starlette", "uvicorn"):
@@ -57,11 +58,11 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         if not (family.simulator and isinstance(source := family.simulator(member, fixed)[0], str)):
             raise ValueError(f"{name} cannot be served: it is no simulator with a Gymnasium id")
         ids.append(source)
-    menu = Menu(ids, fixed, args.allow_option)
+    catalogue = Catalogue(ids, fixed, args.allow_option)
     limits = Limits(**{name: getattr(args, name) for name in LIMITS})
     with listen(args.host, args.port, token) as listener:
         host, port = listener.getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         log.info("serving %s at %s", ", ".join(args.envs), url)
-        serve(listener, menu, limits, token)
+        serve(listener, catalogue, limits, token)
     return {"url": url}

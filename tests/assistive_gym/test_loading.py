@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxrl_bridges.assistive_gym import NAMES, find_checkout
-from jaxrl_bridges.assistive_gym.loader import ArmLimits, Loader
+from jaxrl_bridges.assistive_gym.loader import ArmLimits, ModuleLoader
 
 
 @pytest.fixture
@@ -53,7 +53,9 @@ def test_no_checkout_says_how_to_get_one(tiny, monkeypatch):
 
 def test_loading_is_private_and_writes_nothing(tiny):
     files, modules = set(tiny.rglob("*")), set(sys.modules)
-    tasks = [Loader(tiny, engine).load("assistive_gym.envs.task") for engine in ("one", "two")]
+    tasks = [
+        ModuleLoader(tiny, engine).load("assistive_gym.envs.task") for engine in ("one", "two")
+    ]
     assert [task.agent.p for task in tasks] == ["one", "two"]
     assert (set(tiny.rglob("*")), set(sys.modules)) == (files, modules)
 

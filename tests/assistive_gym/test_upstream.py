@@ -1,4 +1,4 @@
-"""The real environments. These tests need a checkout.
+"""Assistive Gym's own environments. These tests need a checkout.
 
 recordings/ holds the first 10 steps of episodes of Assistive Gym v1.0 on its authors' Bullet fork.
 """

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 from jaxrl_assist.cli import main
 from jaxrl_bridges import Pool, SimulatorError
-from jaxrl_bridges.remote.hosting import Menu, Refusal
-from jaxrl_bridges.remote.http_protocol import BYTES, JSON, TOKEN, TOKEN_FILE
+from jaxrl_bridges.remote.catalogue import Catalogue
+from jaxrl_bridges.remote.http_protocol import BYTES, JSON, TOKEN, TOKEN_FILE, Refusal
 from tests.bridges.hosts import (
     ENV,
     Relay,
@@ -184,12 +184,12 @@ def test_a_client_gets_only_what_is_offered_and_a_web_page_nothing(server, body,
 
 def test_no_option_of_the_simulators_lets_a_client_name_a_file_or_another_task():
     names = ["opensim/Arm-v1", "assistive-gym/FeedingBaxter-v1"]
-    menu = Menu(names, {})
+    catalogue = Catalogue(names, {})
     for name in names:
         for key in ("path", "model_file", "gait", "task", "name"):
             with pytest.raises(Refusal):
-                menu.recipe(name, {key: "word"})
-    assert menu.recipe(names[0], {"gait": "synthetic"}).options == {"gait": "synthetic"}
+                catalogue.recipe(name, {key: "word"})
+    assert catalogue.recipe(names[0], {"gait": "synthetic"}).options == {"gait": "synthetic"}
 
 
 def test_a_pool_learns_the_options_that_its_server_fixed(server, guarded, monkeypatch):
@@ -206,8 +206,8 @@ def test_a_pool_learns_the_options_that_its_server_fixed(server, guarded, monkey
 def test_a_server_shows_no_path_and_no_secret():
     public = {"g": 2.0, "size": [1, 2], "mode": "wet", "weights": {"force": 1}}
     private = {"api_key": "abc", "login": {"password": "x"}, "model_file": "m", "xml": "a/b.xml"}
-    menu = Menu([COUNTER], public | private | {"path": "/checkout"})
-    assert (menu.public, menu.private) == (public, sorted(private))
+    catalogue = Catalogue([COUNTER], public | private | {"path": "/checkout"})
+    assert (catalogue.public, catalogue.private) == (public, sorted(private))
 
 
 def test_a_client_is_held_to_its_simulators_and_gets_them_back(server):
@@ -261,11 +261,11 @@ def test_stalled_connections_lock_nobody_out(guarded, monkeypatch):
 
 def test_a_silent_clients_worker_ends_and_a_waiting_clients_stays(guarded, monkeypatch):
     monkeypatch.setenv(TOKEN_FILE, str(guarded.token_file))
-    wish, header = {"env": COUNTER, "options": {}}, {"Authorization": f"Bearer {SECRET}"}
+    choice, header = {"env": COUNTER, "options": {}}, {"Authorization": f"Bearer {SECRET}"}
     with Pool(COUNTER, 1, server=guarded.url) as pool:
         pool.reset(0)
-        pid = json.loads(ask(guarded, "PUT", "/workers/" + "1" * 32, wish, **header)[1])["pid"]
-        assert ask(guarded, "PUT", "/workers/" + "2" * 32, wish, **header)[0] == 429
+        pid = json.loads(ask(guarded, "PUT", "/workers/" + "1" * 32, choice, **header)[1])["pid"]
+        assert ask(guarded, "PUT", "/workers/" + "2" * 32, choice, **header)[0] == 429
         wait_until(lambda: not psutil.pid_exists(pid))
         time.sleep(1)
         assert pool.step([0])["valid"].all()

@@ -11,9 +11,13 @@ _HOW = (
 
 
 def find_checkout(path: str | os.PathLike[str] | None = None) -> Path:
-    """The folder that holds the `assistive_gym` package.
+    """Find Assistive Gym's source, or raise an error that says how to get it.
 
-    It is `path`, or else ASSISTIVE_GYM_PATH, or else where the package is installed.
+    Args:
+        path: the checkout. By default ASSISTIVE_GYM_PATH, or else where the package is installed.
+
+    Returns:
+        The folder that holds the `assistive_gym` package.
     """
     if not isinstance(path, str | os.PathLike | None):
         raise ValueError(f"path must name the folder of an Assistive Gym checkout, got {path!r}")

@@ -10,11 +10,11 @@ from jaxrl_bridges.assistive_gym.urdf import pybullet
 
 
 def fork_installed() -> bool:
-    """Whether `pybullet` is the fork by Assistive Gym's authors, which needs no mends."""
+    """Whether `pybullet` is the fork by Assistive Gym's authors, and not stock PyBullet."""
     return hasattr(pybullet, "loadCloth")
 
 
-def connect(visuals: bool = False) -> int:
+def open_client(visuals: bool = False) -> int:
     """A new client. Without `visuals` it builds nothing for the renderer."""
     client = pybullet.connect(pybullet.DIRECT)
     if client < 0:
@@ -25,7 +25,7 @@ def connect(visuals: bool = False) -> int:
     return client
 
 
-def disconnect(client: int) -> None:
+def close_client(client: int) -> None:
     if client >= 0 and pybullet.isConnected(client):
         pybullet.disconnect(client)
 
@@ -46,12 +46,12 @@ class Engine:
 
     def restart(self) -> None:
         """Begin an empty world. Only a new connection frees all that the last one held."""
-        disconnect(self.client)
-        self.client = connect(self.visuals)
+        close_client(self.client)
+        self.client = open_client(self.visuals)
         self.substeps = 1
 
     def close(self) -> None:
-        disconnect(self.client)
+        close_client(self.client)
         self.client = -1
 
     def begin(self, task: Any) -> Any:
@@ -77,7 +77,7 @@ class Engine:
         pybullet.setPhysicsEngineParameter(**options)
 
     def loadURDF(self, path: str, **options: Any) -> int:
-        return urdf.load(urdf.read(path, self.visuals), **options)
+        return urdf.load_urdf(urdf.read_urdf(path, self.visuals), **options)
 
     def createVisualShape(self, *args: Any, **options: Any) -> int:
         return pybullet.createVisualShape(*args, **options) if self.visuals else -1

@@ -12,11 +12,11 @@ import numpy as np
 from jaxrl_bridges.assistive_gym.checkout import find_checkout
 from jaxrl_bridges.assistive_gym.engine import Engine, fork_installed
 from jaxrl_bridges.assistive_gym.fast.engine import FastEngine
-from jaxrl_bridges.assistive_gym.loader import Loader
-from jaxrl_bridges.assistive_gym.mends import MendedEngine
-from jaxrl_bridges.assistive_gym.names import EPISODE_STEPS, look_up
+from jaxrl_bridges.assistive_gym.loader import ModuleLoader
+from jaxrl_bridges.assistive_gym.names import EPISODE_STEPS, definition_of
+from jaxrl_bridges.assistive_gym.reference import ReferenceEngine
 
-_ENGINES = {"reference": MendedEngine, "fast": FastEngine}
+_ENGINES = {"reference": ReferenceEngine, "fast": FastEngine}
 
 # The eye and the point that it looks at, by task.
 _CAMERAS = {
@@ -30,10 +30,19 @@ _CAMERAS = {
 
 
 class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
-    """Upstream's environment `name`, run from the checkout at `path`.
+    """One of Assistive Gym's environments, run from a checkout on PyBullet.
 
     In the co-operative variants the action and the observation are the robot's followed by the
-    person's. `task` is upstream's own environment object for the present episode.
+    person's. `info` holds `success`, `is_success` and `force_on_human`, in newtons.
+
+    Args:
+        name: such as "assistive-gym/FeedingBaxter-v1" or "FeedingBaxter".
+        fidelity: "reference" to evaluate, or "fast" to train.
+        path: the checkout; by default ASSISTIVE_GYM_PATH.
+        render_mode: None, or "rgb_array", which makes resets slower.
+
+    Attributes:
+        task: upstream's own environment object for the present episode.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
@@ -46,7 +55,7 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         path: str | os.PathLike[str] | None = None,
         render_mode: str | None = None,
     ) -> None:
-        definition = look_up(name)
+        definition = definition_of(name)
         if fidelity not in list(_ENGINES):
             raise ValueError(f"fidelity must be 'reference' or 'fast', not {fidelity!r}")
         if render_mode not in (None, "rgb_array"):
@@ -59,7 +68,7 @@ class AssistiveGymEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         self.render_mode = render_mode
         kind = Engine if fork_installed() else _ENGINES[fidelity]
         self.engine = kind(visuals=render_mode is not None)
-        module = Loader(find_checkout(path), self.engine).load(
+        module = ModuleLoader(find_checkout(path), self.engine).load(
             f"assistive_gym.envs.{definition.task}_envs"
         )
         self._make_task = getattr(module, definition.class_name)

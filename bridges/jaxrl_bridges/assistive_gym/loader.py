@@ -1,6 +1,6 @@
 """Runs upstream's source files as private modules.
 
-They get an `__import__` of their own, which hands out stand-ins for the packages that upstream
+They get an `__import__` of their own, which returns stubs for the packages that upstream
 names but hardly uses, and our engine in place of `pybullet`. So `sys.modules`, the real `pybullet`
 and the checkout are never touched, and each environment has its own copy of upstream's classes.
 """
@@ -46,7 +46,7 @@ def _base_class(name: str) -> type:
     return type(name, (), {})
 
 
-_STAND_INS = {
+_STUBS = {
     "gym": SimpleNamespace(Env=_base_class("Env"), spaces=gymnasium.spaces),
     "gym.utils": SimpleNamespace(
         seeding=SimpleNamespace(np_random=lambda seed: (np.random.RandomState(seed), seed))
@@ -65,12 +65,12 @@ def _compile(file: Path) -> CodeType:
     return compile(file.read_bytes(), file, "exec", dont_inherit=True)
 
 
-class Loader:
+class ModuleLoader:
     """One private copy of the modules under `root`, which see `engine` as `pybullet`."""
 
     def __init__(self, root: Path, engine: object) -> None:
         self._root = root
-        self._modules: dict[str, Any] = {**_STAND_INS, "pybullet": engine}
+        self._modules: dict[str, Any] = {**_STUBS, "pybullet": engine}
         self._builtins = {**vars(builtins), "__import__": self._import}
 
     def load(self, name: str) -> Any:

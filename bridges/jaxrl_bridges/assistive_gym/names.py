@@ -40,7 +40,7 @@ ALL_NAMES = {
 NAMES = tuple(name for name, d in ALL_NAMES.items() if not (d.needs_fork or d.broken))
 
 
-def look_up(name: str) -> Definition:
+def definition_of(name: str) -> Definition:
     """The definition of a name such as "assistive-gym/FeedingBaxter-v1" or "FeedingBaxter"."""
     definition = ALL_NAMES.get(name) or ALL_NAMES.get(f"assistive-gym/{name}-v1")
     if definition is None:

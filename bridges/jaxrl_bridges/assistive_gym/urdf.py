@@ -13,7 +13,7 @@ pybullet = require("pybullet", "pybullet")
 
 
 @functools.cache
-def read(path: str, visuals: bool) -> bytes:
+def read_urdf(path: str, visuals: bool) -> bytes:
     """The URDF with absolute mesh paths, so that it loads from anywhere.
 
     Visual meshes that the checkout lacks are dropped; PyBullet then draws the collision shape.
@@ -37,7 +37,7 @@ def _find_mesh(urdf: Path, name: str) -> Path | None:
     return next((file for file in candidates if file.is_file()), None)
 
 
-def load(text: bytes, meshes: Mapping[str, bytes] | None = None, **options: Any) -> int:
+def load_urdf(text: bytes, meshes: Mapping[str, bytes] | None = None, **options: Any) -> int:
     """`pybullet.loadURDF` from memory. `meshes` holds the files named without a path."""
     with tempfile.TemporaryDirectory() as folder:
         for name, content in {"body.urdf": text, **(meshes or {})}.items():

@@ -8,7 +8,6 @@ import os
 import time
 import weakref
 from collections.abc import Collection, Mapping, Sequence
-from numbers import Real
 from typing import Any, NoReturn, Self
 
 import gymnasium as gym
@@ -35,7 +34,7 @@ MAX_ENVS = 4096
 MAX_WORKERS = 512
 SLOW_RESET = 0.05  # seconds; from here on spares are worth their memory
 SPARE_WORKERS = 16  # with spares, environments get a process each, up to this many
-HEALTHY_STEPS = 1000  # without an episode's end, this many clear a worker's record
+HEALTHY_STEPS = 1000  # without an episode's end, this many clear a worker's count of failures
 
 
 def _whole_number(name: str, value: Any, low: int, high: int) -> int:
@@ -50,6 +49,7 @@ class Pool:
 
     Args:
         source: a Gymnasium id, or a function that builds one environment.
+        num_envs: from 1 to 4,096.
         workers: processes that step; by default one a core. 0 runs everything in this process.
         spares: give each environment a second simulator, in a second process, that resets ahead.
             By default, where a reset is slow. A reset holds up the others in its process, so
@@ -65,6 +65,7 @@ class Pool:
         options: for `source`.
 
     Attributes:
+        layout: the spaces and `info_keys`; `layout.read` turns rows from `recv` into fields.
         options: those that the simulators are built with, including the ones that a server
             fixed. A server's paths and secrets are left out.
         time_limit: the simulator's `max_episode_steps`, or None.
@@ -90,11 +91,13 @@ class Pool:
         num_envs = _whole_number("num_envs", num_envs, 1, MAX_ENVS)
         workers = None if workers is None else _whole_number("workers", workers, 0, MAX_WORKERS)
         self._max_failures = _whole_number("max_failures", max_failures, 1, 10**18)
-        if isinstance(timeout, bool) or not (isinstance(timeout, Real) and timeout > 0):
+        if isinstance(timeout, bool) or not (
+            isinstance(timeout, int | float | np.number) and timeout > 0
+        ):
             raise ValueError(f"timeout must be a positive number of seconds, got {timeout!r}")
         if spares not in (None, True, False):
             raise ValueError(f"spares must be True, False or None, got {spares!r}")
-        info_keys = None if info_keys is None else parse_names("info_keys", info_keys)
+        keys = None if info_keys is None else parse_names("info_keys", info_keys)
         self.num_envs, self.restarts, self.interrupted = num_envs, 0, False
         with contextlib.ExitStack() as held:
             descriptor = anonymous_file()
@@ -112,16 +115,15 @@ class Pool:
             self.options = dict(transport.options)
             self._supervisor = Supervisor(transport, 2 * num_envs, timeout)
             held.callback(self._supervisor.close)
-            self._start(descriptor, workers, spares, info_keys)
+            self._start(descriptor, workers, spares, keys)
             self._finaliser = weakref.finalize(self, held.pop_all().close)
 
     def _start(
-        self, descriptor: int, workers: int | None, spares: bool | None, keys: Sequence[str] | None
+        self, descriptor: int, workers: int | None, spares: bool | None, keys: list[str] | None
     ) -> None:
         n = self.num_envs
-        self._supervisor.grow_to(
-            min(n, self._supervisor.transport.cores if workers is None else max(workers, 1))
-        )
+        wanted = self._supervisor.transport.cores if workers is None else max(workers, 1)
+        self._supervisor.grow_to(min(n, wanted))
         self._supervisor.send(0, DESCRIBE)
         found = json.loads(self._wait_for_start())
         self.time_limit: int | None = found.pop("time_limit", None)
@@ -129,9 +131,9 @@ class Pool:
         self.spares = workers != 0 and (slow if spares is None else bool(spares))
         if self.spares and workers is None:
             self._supervisor.grow_to(min(n, SPARE_WORKERS))
-        self.layout = Layout(**found if keys is None else found | {"info_keys": list(keys)})
+        self.layout = Layout(**found if keys is None else found | {"info_keys": keys})
 
-        # Row i of the table is environment i's simulator, and row n + i its twin.
+        # Row i of the table is environment i's simulator, and row n + i its spare.
         count, sides = len(self._supervisor), 1 + self.spares
         self._supervisor.grow_to(count * sides)
         self._owner = np.arange(n * sides) * count // n  # the worker of each row
@@ -180,17 +182,38 @@ class Pool:
         return picture
 
     def reset(self, seed: int) -> Any:
-        """Start every episode, and return the observations."""
+        """Start a new episode in every environment.
+
+        Args:
+            seed: episode k of environment i gets the seed `seed + k * num_envs + i`.
+
+        Returns:
+            The observations, of shape (num_envs, ...), or a dictionary of such arrays.
+        """
         self.send_reset(seed, self._all)
         return self.layout.read(self.recv(self._all))["obs"]
 
     def step(self, actions: Any) -> dict[str, Any]:
-        """Return `obs`, `final_obs`, `reward`, `terminated`, `truncated`, `valid` and `info`."""
+        """Step every environment, and reset those whose episodes end.
+
+        Args:
+            actions: of shape (num_envs, ...). Discrete ones count from 0.
+
+        Returns:
+            Arrays with a leading axis of `num_envs`: `obs`, which is the next episode's first where
+            one ended; `final_obs`, the step's own; `reward`; `terminated`; `truncated`; `valid`,
+            which is False where an episode was lost; and the dictionary `info`.
+        """
         self.send(actions, self._all)
         return self.layout.read(self.recv(self._all))
 
     def send_reset(self, seed: int, ids: np.ndarray) -> None:
-        """Begin resetting `ids`. Episode k of `ids[i]` gets the seed `seed + k * len(ids) + i`."""
+        """Begin resetting some environments. `recv` returns their first observations.
+
+        Args:
+            seed: episode k of `ids[i]` gets the seed `seed + k * len(ids) + i`.
+            ids: integers of shape (n,): the environments.
+        """
         self._check_usable()
         seed = _whole_number("a seed", seed, 0, 2**63 - 1)
         self._seed[ids], self._stride[ids] = seed + np.arange(len(ids)), len(ids)
@@ -200,10 +223,13 @@ class Pool:
             self._reset_rows(self._spare_rows(self._row[ids]))
 
     def send(self, actions: Any, ids: np.ndarray, separately: bool = False) -> None:
-        """Begin stepping `ids`. An action that is not finite never reaches a simulator.
+        """Begin stepping some environments. An action that is not finite reaches no simulator.
 
-        Environments that share a worker become ready together, or with `separately` one by one,
-        which costs a message each.
+        Args:
+            actions: of shape (n, ...).
+            ids: integers of shape (n,): the environments.
+            separately: let those that share a worker become ready one by one, rather than
+                together. It costs a message each.
         """
         self._check_usable()
         if not self._stride[ids].all():
@@ -229,10 +255,15 @@ class Pool:
     def ready(
         self, ids: np.ndarray | None = None, least: int = 1, timeout: float = math.inf
     ) -> np.ndarray:
-        """Those of `ids` (by default all) that are in flight and that `recv` would not wait for.
+        """Wait for results. Failed workers are replaced meanwhile, and give invalid rows.
 
-        Waits until there are `least` of them, or all that are in flight, or for `timeout` seconds.
-        Failed workers are replaced meanwhile, and their environments come back as invalid rows.
+        Args:
+            ids: the environments to look at; by default all.
+            least: return once this many have results, or all of them that are in flight.
+            timeout: or else after this many seconds.
+
+        Returns:
+            The ids that are in flight and that `recv` would not wait for.
         """
         ids = self._all if ids is None else ids
         ids, deadline = ids[self._awaited[ids]], time.monotonic() + timeout
@@ -251,7 +282,14 @@ class Pool:
             self._listen(min(left, TICK))
 
     def recv(self, ids: np.ndarray) -> np.ndarray:
-        """Wait for `ids`, and return a copy of their rows for `layout.read`."""
+        """Wait for the results of environments that were sent an action or a reset.
+
+        Args:
+            ids: integers of shape (n,): the environments.
+
+        Returns:
+            A float32 copy of their rows, of shape (n, columns), for `layout.read`.
+        """
         if np.count_nonzero(self._awaited[ids]) < len(ids):
             raise ValueError("send an environment an action or a reset before receiving from it")
         rows = self._row[ids]
@@ -275,6 +313,7 @@ class Pool:
         return result
 
     def close(self) -> None:
+        """Close every simulator, and end the workers. A second call does nothing."""
         self._finaliser()
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
@@ -311,6 +350,7 @@ class Pool:
             raise ValueError("this pool is closed")
 
     def _spare_rows(self, rows: np.ndarray) -> np.ndarray:
+        """The other row of each one's environment. The two change roles when an episode ends."""
         return (rows + self.num_envs) % (2 * self.num_envs)
 
     def _command(self, code: bytes, rows: np.ndarray, seeds: np.ndarray) -> None:

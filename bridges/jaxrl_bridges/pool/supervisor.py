@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl_bridges.workers.interface import (
     POLL_SECONDS,
-    Patience,
+    GracePeriod,
     SimulatorError,
     Transport,
     Worker,
@@ -26,17 +26,24 @@ NO_ROWS = np.zeros(0, int)
 
 @dataclass
 class _Slot:
+    """A worker, and what the supervisor knows of it."""
+
     worker: Worker
     queue: deque[tuple[bytes, np.ndarray]] = field(default_factory=deque)  # commands, their rows
     reply: bytes = b""  # the last one
     stalled: float = 0.0  # seconds without progress
     seen: object = None  # its progress at the last look
     hung: bool = False
-    built: bool = False  # whether its simulators are
+    built: bool = False  # whether its simulators have been built
 
 
 class Supervisor:
-    """Workers by index. Each obeys its commands in order.
+    """Starts workers, sends them commands, and finds those that fail. Workers go by index.
+
+    Args:
+        transport: where the workers run.
+        rows: the most that the table may have.
+        timeout: seconds that one call to a simulator may take.
 
     Attributes:
         pending: how many commands are unanswered.
@@ -45,7 +52,7 @@ class Supervisor:
     def __init__(self, transport: Transport, rows: int, timeout: float) -> None:
         self.transport, self.pending = transport, 0
         self._busy = np.zeros(rows, int)
-        self._changes: list[tuple[np.ndarray, int]] = []  # to it; lock step never needs them made
+        self._changes: list[tuple[np.ndarray, int]] = []  # to `_busy`, applied when it is read
         self._timeout = timeout
         self._slots: list[_Slot] = []
         self._listening: dict[int, int] = {}  # a worker's index, by its descriptor
@@ -68,6 +75,7 @@ class Supervisor:
         return self._busy
 
     def grow_to(self, total: int) -> None:
+        """Start workers until there are `total`."""
         while len(self) < total:
             self._slots.append(self._new_slot(len(self)))
 
@@ -83,6 +91,7 @@ class Supervisor:
         self._slots[index] = self._new_slot(index)
 
     def send(self, index: int, command: bytes, rows: np.ndarray = NO_ROWS) -> None:
+        """Queue `command` for a worker. Its `rows` of the table are busy until it is answered."""
         slot = self._slots[index]
         if len(slot.queue) < WINDOW:
             slot.worker.send(command)
@@ -115,7 +124,7 @@ class Supervisor:
                 failures[index] = error
         if (passed := time.monotonic() - self._looked) >= TICK:
             self._looked += passed
-            # A long gap counts for little, so that suspending the job hangs nobody.
+            # A long gap counts for little, so that a suspended job is not taken for a hang.
             for index in self._hung(min(passed, 2 * TICK), progress):
                 (slot := self._slots[index]).hung = True
                 message = f"it hung for {slot.stalled:.0f} s"
@@ -137,7 +146,9 @@ class Supervisor:
         try:
             for slot in slots:
                 commands = [command for command, _ in slot.queue]
-                slot.worker.disconnect(Patience.of(commands, 0.0 if slot.hung else self._timeout))
+                slot.worker.disconnect(
+                    GracePeriod.of(commands, 0.0 if slot.hung else self._timeout)
+                )
             closing = slots if wait else []
             while closing := [slot for slot in closing if slot.worker.is_closing()]:
                 time.sleep(POLL_SECONDS)

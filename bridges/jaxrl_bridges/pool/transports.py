@@ -28,7 +28,7 @@ def open_transport(
     server: str | Sequence[str] | None,
     timeout: float,
 ) -> Transport:
-    """`table` is the descriptor of the pool's table. The rest are as `Pool` describes them."""
+    """The transport that `Pool`'s options ask for. `table` is the descriptor of its table."""
     if not isinstance(ray, bool | str | None) or ray == "":
         raise ValueError(f'ray must be True, "auto" or HOST:PORT, got {ray!r}')
     if ray_options is not None and not isinstance(ray_options, Mapping):

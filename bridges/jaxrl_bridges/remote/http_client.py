@@ -15,7 +15,7 @@ from jaxrl_bridges.recipe import Source
 from jaxrl_bridges.remote.http_protocol import BYTES, HOLD_SECONDS, JSON, ROOT, WORKING, read_token
 from jaxrl_bridges.remote.link import RemoteTransport
 from jaxrl_bridges.remote.wire import MAX_TABLE_BYTES
-from jaxrl_bridges.workers.interface import Patience, SimulatorError
+from jaxrl_bridges.workers.interface import GracePeriod, SimulatorError
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +29,20 @@ GATEWAY_ERRORS = (502, 503, 504)  # what a proxy says while the server is away
 
 
 def http_transport(
-    urls: Sequence[str], name: Source, options: dict[str, Any], table: int, patience: float
+    urls: Sequence[str], name: Source, options: dict[str, Any], table: int, timeout: float
 ) -> RemoteTransport:
-    """Workers are dealt to `urls` by their cores. A lost one is tried for `patience` seconds."""
+    """Workers on servers, shared among them in proportion to their cores.
+
+    Args:
+        urls: of the servers.
+        name: a Gymnasium id that they offer.
+        options: for the simulators.
+        table: the descriptor of the pool's table.
+        timeout: seconds for which a server that cannot be reached is tried again.
+
+    Returns:
+        The transport, with no worker started yet.
+    """
     if "token" in options or "token_file" in options:
         raise ValueError(
             "options are stored with a run: put the token in JAXRL_ASSIST_TOKEN, "
@@ -40,7 +51,7 @@ def http_transport(
     if not urls:
         raise ValueError("server must name at least one URL")
     try:
-        wish = json.dumps({"env": name, "options": options}, allow_nan=False).encode()
+        choice = json.dumps({"env": name, "options": options}, allow_nan=False).encode()
     except (TypeError, ValueError):
         raise ValueError("a server takes an environment's name, and plain options") from None
     token = read_token()
@@ -54,7 +65,7 @@ def http_transport(
     def link(index: int, stopped: threading.Event) -> _ServerLink:
         url = turns[index % len(turns)][1]
         idle = offers[url]["limits"]["idle_seconds"]
-        return _ServerLink(_Connection(url, token), wish, patience, idle, stopped)
+        return _ServerLink(_Connection(url, token), choice, timeout, idle, stopped)
 
     return RemoteTransport(table, len(turns), _fixed_options(offers) | options, link)
 
@@ -145,37 +156,37 @@ class _ServerLink:
     def __init__(
         self,
         connection: _Connection,
-        wish: bytes,
-        patience: float,
+        choice: bytes,
+        timeout: float,
         idle_seconds: float,
         stopped: threading.Event,
     ) -> None:
-        self._connection, self._wish, self._stopped = connection, wish, stopped
-        self._patience, self._idle_seconds = patience, idle_seconds
+        self._connection, self._choice, self._stopped = connection, choice, stopped
+        self._timeout, self._idle_seconds = timeout, idle_seconds
         self._path, self._sent = f"/workers/{secrets.token_hex(16)}", 0
         self._heard = time.monotonic()
 
     def open(self) -> int:
-        return json.loads(self._insist("PUT", self._path, self._wish, JSON))["pid"]
+        return json.loads(self._retry("PUT", self._path, self._choice, JSON))["pid"]
 
     def call(self, message: bytes) -> bytes:
         self._sent += 1
-        return self._insist("POST", f"{self._path}/{self._sent}", message, BYTES)
+        return self._retry("POST", f"{self._path}/{self._sent}", message, BYTES)
 
     def idle(self) -> None:
-        """Keep the worker through a long compilation or update."""
+        """Keep the server from ending the worker during a long compilation or update."""
         if time.monotonic() - self._heard > self._idle_seconds / 4:
             with contextlib.suppress(ConnectionError):
                 self._connection.request("GET", self._path)
                 self._heard = time.monotonic()
 
-    def close(self, patience: Patience) -> None:
+    def close(self, grace: GracePeriod) -> None:
         self._connection.close()  # the server may have dropped it, and there is no second try
         with contextlib.suppress(ConnectionError), contextlib.closing(self._connection):
             while self._connection.request("DELETE", self._path)[0] == WORKING:
-                pass  # the server holds each request for a while, and has a patience of its own
+                pass  # the server holds each request for a while, and has its own time limit
 
-    def _insist(self, method: str, path: str, body: bytes, kind: str) -> bytes:
+    def _retry(self, method: str, path: str, body: bytes, kind: str) -> bytes:
         tries, since = 0, 0.0
         while not self._stopped.is_set():
             try:
@@ -184,7 +195,7 @@ class _ServerLink:
                 tries, since = tries + 1, since if tries else time.monotonic()
                 if tries == 2:  # the first may only have met a connection that had been closed
                     log.warning("%s; trying again", error)
-                if tries > 2 and time.monotonic() - since > self._patience:
+                if tries > 2 and time.monotonic() - since > self._timeout:
                     raise SimulatorError(str(error)) from None
                 self._stopped.wait(PAUSE_SECONDS * (tries > 1))
                 continue

@@ -21,9 +21,18 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from jaxrl_algorithms.resources import cores
+from jaxrl_bridges.remote.catalogue import Catalogue
 from jaxrl_bridges.remote.connections import MAX_UNAUTHORISED, Connections
-from jaxrl_bridges.remote.hosting import Guests, Limits, Menu, Refusal
-from jaxrl_bridges.remote.http_protocol import BYTES, HOLD_SECONDS, JSON, ROOT, TOKEN, WORKING
+from jaxrl_bridges.remote.hosting import HostedWorkers, Limits
+from jaxrl_bridges.remote.http_protocol import (
+    BYTES,
+    HOLD_SECONDS,
+    JSON,
+    ROOT,
+    TOKEN,
+    WORKING,
+    Refusal,
+)
 from jaxrl_bridges.remote.wire import json_object
 from jaxrl_bridges.workers.interface import SimulatorError
 
@@ -35,7 +44,16 @@ Handler = Callable[[Request], Awaitable[Response]]
 
 
 def listen(host: str, port: int, token: str | None) -> socket.socket:
-    """A listening socket, which without a token must be on loopback."""
+    """Open the server's socket.
+
+    Args:
+        host: the address to listen on. Without a `token` it must be loopback.
+        port: 0 takes a free one.
+        token: the secret that clients must send, or None.
+
+    Returns:
+        The listening socket, for `serve`.
+    """
     if token is None and not _is_loopback(host):
         raise ValueError(f"serving on {host!r} needs a token: set {TOKEN}, or give --token-file")
     if not 0 <= port < 2**16:
@@ -48,19 +66,26 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
     return listener
 
 
-def serve(listener: socket.socket, menu: Menu, limits: Limits, token: str | None) -> None:
-    """Answer requests until SIGINT or SIGTERM."""
+def serve(listener: socket.socket, catalogue: Catalogue, limits: Limits, token: str | None) -> None:
+    """Answer requests until SIGINT or SIGTERM, and then close every simulator.
+
+    Args:
+        listener: from `listen`.
+        catalogue: what clients may ask for.
+        limits: how much they may ask for.
+        token: the secret that they must send, or None.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         wanted = max(soft, 4 * MAX_UNAUTHORISED + DESCRIPTORS * limits.workers)
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
         )
-    # Strangers get a quarter of the descriptors, and about as many again while being accepted.
-    strangers = min(MAX_UNAUTHORISED, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
-    connections = Connections(2 * limits.workers + 64, strangers)
+    # These get a quarter of the descriptors, and about as many again while being accepted.
+    unauthorised = min(MAX_UNAUTHORISED, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+    connections = Connections(2 * limits.workers + 64, unauthorised)
     config = uvicorn.Config(
-        _Service(menu, limits, token, connections).application(),
+        _Service(catalogue, limits, token, connections).application(),
         http=connections.protocol(),
         loop="asyncio",
         ws="none",
@@ -69,7 +94,7 @@ def serve(listener: socket.socket, menu: Menu, limits: Limits, token: str | None
         server_header=False,
         date_header=False,
         proxy_headers=False,  # or a client could choose the address that it is counted under
-        backlog=strangers // 4,  # so that a burst cannot drop a client before its request is read
+        backlog=unauthorised // 4,  # so that a burst drops no client before its request is read
         timeout_keep_alive=round(limits.idle_seconds),
         timeout_graceful_shutdown=round(2 * HOLD_SECONDS),
     )
@@ -78,16 +103,16 @@ def serve(listener: socket.socket, menu: Menu, limits: Limits, token: str | None
 
 class _Service:
     def __init__(
-        self, menu: Menu, limits: Limits, token: str | None, connections: Connections
+        self, catalogue: Catalogue, limits: Limits, token: str | None, connections: Connections
     ) -> None:
-        self._menu, self._limits, self._guests = menu, limits, Guests(limits)
+        self._catalogue, self._limits, self._workers = catalogue, limits, HostedWorkers(limits)
         self._connections = connections
         self._secret = token and _digest(f"Bearer {token}")
 
     def application(self) -> Starlette:
         worker = ROOT + "/workers/{name}"
         routes = [
-            (worker + "/{number}", "POST", self._obey),
+            (worker + "/{number}", "POST", self._execute),
             (worker, "PUT", self._start),
             (worker, "GET", self._keep),
             (worker, "DELETE", self._end),
@@ -101,7 +126,7 @@ class _Service:
 
     @contextlib.asynccontextmanager
     async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
-        watcher = asyncio.create_task(self._guests.watch())
+        watcher = asyncio.create_task(self._workers.watch())
         yield
         watcher.cancel()
         await asyncio.wait([watcher])
@@ -153,9 +178,9 @@ class _Service:
     async def _offer(self, request: Request) -> Response:
         return JSONResponse(
             {
-                "environments": self._menu.options,
-                "options": self._menu.public,
-                "private_options": self._menu.private,
+                "environments": self._catalogue.options,
+                "options": self._catalogue.public,
+                "private_options": self._catalogue.private,
                 "cores": cores(),
                 "limits": dataclasses.asdict(self._limits),
             }
@@ -164,20 +189,22 @@ class _Service:
     async def _start(self, request: Request) -> Response:
         if not WORKER_NAME.fullmatch(name := request.path_params["name"]):
             raise ValueError("a worker's name is 32 random hexadecimal digits, in lower case")
-        wish = json_object(await self._body(request, JSON), "env", "options")
-        recipe = self._menu.recipe(wish["env"], wish["options"])
+        choice = json_object(await self._body(request, JSON), "env", "options")
+        recipe = self._catalogue.recipe(choice["env"], choice["options"])
         client = request.client.host if request.client else ""
-        return JSONResponse({"pid": self._guests.admit(name, client, recipe).pid})
+        return JSONResponse({"pid": self._workers.start(name, client, recipe).pid})
 
-    async def _obey(self, request: Request) -> Response:
+    async def _execute(self, request: Request) -> Response:
         name, number = request.path_params["name"], request.path_params["number"]
         if not re.fullmatch("[0-9]{1,18}", number):
             raise ValueError("messages are numbered 1, 2, 3, ...")
-        guest = self._guests.order(name, int(number), await self._body(request, BYTES))
+        message = await self._body(request, BYTES)
+        worker = self._workers.find(name)
+        worker.execute(int(number), message, self._workers.room)
         try:
             # A request that is dropped or repeated only ever waits: the work goes on without it.
             async with asyncio.timeout(HOLD_SECONDS):
-                outcome = await asyncio.shield(guest.outcome)
+                outcome = await asyncio.shield(worker.outcome)
         except TimeoutError:
             return Response(status_code=WORKING)
         if isinstance(outcome, SimulatorError):
@@ -185,10 +212,10 @@ class _Service:
         return Response(outcome, media_type=BYTES)
 
     async def _keep(self, request: Request) -> Response:
-        return JSONResponse({"pid": self._guests.find(request.path_params["name"]).pid})
+        return JSONResponse({"pid": self._workers.find(request.path_params["name"]).pid})
 
     async def _end(self, request: Request) -> Response:
-        if ending := self._guests.dismiss(request.path_params["name"]):
+        if ending := self._workers.end(request.path_params["name"]):
             await asyncio.wait([ending], timeout=HOLD_SECONDS)
             if not ending.done():
                 return Response(status_code=WORKING)

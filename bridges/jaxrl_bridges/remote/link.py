@@ -9,11 +9,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from jaxrl_bridges.remote.wire import NearEnd
-from jaxrl_bridges.workers.interface import Patience, SimulatorError, Worker
+from jaxrl_bridges.remote.wire import PoolEnd
+from jaxrl_bridges.workers.interface import GracePeriod, SimulatorError, Worker
 from jaxrl_bridges.workers.simulators import ATTACH
 
-NETWORK_SECONDS = 5.0  # that closing may take on the way, beyond a worker's patience
+NETWORK_SECONDS = 5.0  # that closing may take on the way, beyond a worker's grace period
 
 
 class Link(Protocol):
@@ -23,17 +23,25 @@ class Link(Protocol):
         """Start the worker, and return its process id."""
 
     def call(self, message: bytes) -> bytes:
-        """Have a message obeyed at most once, and return the answer. Raises SimulatorError."""
+        """Have a message executed at most once, and return the answer. Raises SimulatorError."""
 
     def idle(self) -> None:
         """Called every second without a message."""
 
-    def close(self, patience: Patience) -> None:
+    def close(self, grace: GracePeriod) -> None:
         """Have the worker close its simulators and release it, in whatever state it is."""
 
 
 class RemoteTransport:
-    """`link(index, stopped)` makes a link whose waits end soon after `stopped` is set."""
+    """A `Transport` over links.
+
+    Args:
+        table: the descriptor of the pool's table.
+        cores: how many workers can step at once.
+        options: those that the simulators are built with.
+        link: `link(index, stopped)` makes a link whose waits end soon after `stopped` is set.
+        close: releases what is left once the workers have ended.
+    """
 
     shares_table = False
 
@@ -43,43 +51,40 @@ class RemoteTransport:
         cores: int,
         options: dict[str, Any],
         link: Callable[[int, threading.Event], Link],
-        finish: Callable[[], None] = lambda: None,
+        close: Callable[[], None] = lambda: None,
     ) -> None:
         self.cores, self.options = cores, options
-        self._near, self._link, self._finish = NearEnd(table), link, finish
+        self._pool_end, self._link, self.close = PoolEnd(table), link, close
         self._threads: dict[int, threading.Thread] = {}
 
     def start_worker(self, index: int) -> Worker:
         stopped = threading.Event()
         link, predecessor = self._link(index, stopped), self._threads.get(index)
-        worker = RemoteWorker(self._near, link, stopped, predecessor)
+        worker = RemoteWorker(self._pool_end, link, stopped, predecessor)
         self._threads[index] = worker.thread
         return worker
 
-    def close(self) -> None:
-        self._finish()
-
 
 class RemoteWorker:
-    """Only the pool's thread touches the table, so a late answer can never spoil it."""
+    """A `Worker` behind a link. Only the pool's thread writes the table, never a late answer."""
 
     def __init__(
         self,
-        near: NearEnd,
+        pool_end: PoolEnd,
         link: Link,
         stopped: threading.Event,
         predecessor: threading.Thread | None,
     ) -> None:
         self.pid, self._rows = 0, range(1)
-        self._patience = Patience(0.0, 0.0)  # until it is disconnected
-        self._near, self._stopped = near, stopped
+        self._grace = GracePeriod(0.0, 0.0)  # until it is disconnected
+        self._pool_end, self._stopped = pool_end, stopped
         self._commands: deque[bytes] = deque()
         self._messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._answers: deque[bytes | SimulatorError] = deque()
-        self.descriptor, ringer = os.pipe()  # a bell: a byte for each answer
-        self._hold = threading.Lock()  # so that the bell is never rung once it is closed
+        self.descriptor, notifier = os.pipe()  # a byte for each answer wakes the pool
+        self._lock = threading.Lock()  # so that the pipe is never written once it is closed
         self.thread = threading.Thread(
-            target=self._carry, args=(link, ringer, predecessor), name="jaxrl-link", daemon=True
+            target=self._relay, args=(link, notifier, predecessor), name="jaxrl-link", daemon=True
         )
         self.thread.start()
 
@@ -87,7 +92,7 @@ class RemoteWorker:
         if command.startswith(ATTACH):
             self._rows = range(*json.loads(command[1:])["own"])
         self._commands.append(command)
-        self._messages.put(self._near.message(command, self._rows.start))
+        self._messages.put(self._pool_end.message(command, self._rows.start))
 
     def receive(self) -> bytes:
         os.read(self.descriptor, 1)
@@ -95,16 +100,16 @@ class RemoteWorker:
         if isinstance(answer, SimulatorError):
             raise answer
         try:
-            return self._near.take(self._commands.popleft(), answer)
+            return self._pool_end.take(self._commands.popleft(), answer)
         except ValueError as error:
             raise SimulatorError(str(error)) from None
 
     def stack_trace(self) -> str:
         return ""
 
-    def disconnect(self, patience: Patience) -> None:
-        allowed = NETWORK_SECONDS + patience.to_finish + patience.to_close * len(self._rows)
-        self._patience, self._deadline = patience, time.monotonic() + allowed
+    def disconnect(self, grace: GracePeriod) -> None:
+        allowed = NETWORK_SECONDS + grace.to_finish + grace.to_close * len(self._rows)
+        self._grace, self._deadline = grace, time.monotonic() + allowed
         self.kill()
 
     def is_closing(self) -> bool:
@@ -113,13 +118,13 @@ class RemoteWorker:
 
     def kill(self) -> None:
         """The thread releases the worker as soon as it can."""
-        with self._hold:
+        with self._lock:
             if not self._stopped.is_set():
                 self._stopped.set()
                 self._messages.put(b"")
                 os.close(self.descriptor)
 
-    def _carry(self, link: Link, ringer: int, predecessor: threading.Thread | None) -> None:
+    def _relay(self, link: Link, notifier: int, predecessor: threading.Thread | None) -> None:
         try:
             if predecessor:
                 predecessor.join()  # or the two would count twice against a limit
@@ -131,16 +136,16 @@ class RemoteWorker:
                     link.idle()
                     continue
                 if message:
-                    self._deliver(link.call(message), ringer)
+                    self._deliver(link.call(message), notifier)
         except SimulatorError as error:
-            self._deliver(error, ringer)
+            self._deliver(error, notifier)
         finally:
-            os.close(ringer)
-            self._stopped.wait()  # for the patience, which comes with the disconnection
-            link.close(self._patience)
+            os.close(notifier)
+            self._stopped.wait()  # for the grace period, which comes with the disconnection
+            link.close(self._grace)
 
-    def _deliver(self, answer: bytes | SimulatorError, ringer: int) -> None:
-        with self._hold:
+    def _deliver(self, answer: bytes | SimulatorError, notifier: int) -> None:
+        with self._lock:
             if not self._stopped.is_set():
                 self._answers.append(answer)
-                os.write(ringer, b".")
+                os.write(notifier, b".")

@@ -24,10 +24,14 @@ _address: str | None = None  # that this module connected to
 
 
 def connect(address: bool | str) -> Any:
-    """The `ray` module, connected until this process ends or calls `ray.shutdown()`.
+    """Connect to Ray, until this process ends or calls `ray.shutdown()`.
 
-    True means the Ray that this process is connected to, or else a new one on this machine.
-    A cluster's address is its head's HOST:PORT, or "auto" on one of its nodes.
+    Args:
+        address: True for the Ray that this process already uses, or else a new one on this
+            machine; a cluster head's HOST:PORT; or "auto" on one of a cluster's nodes.
+
+    Returns:
+        The `ray` module.
     """
     global _address
     if address is not True and not isinstance(address, str):
@@ -40,9 +44,9 @@ def connect(address: bool | str) -> Any:
         return ray
     wanted = "local" if address is True else address
     if wanted not in ("local", "auto"):
-        _knock(wanted)
+        _check_reachable(wanted)
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-    with _undisturbed(), mock.patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"):
+    with _keeping_sigterm(), mock.patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"):
         if wanted == "local":
             _start_here(ray, quiet)
         else:
@@ -52,6 +56,7 @@ def connect(address: bool | str) -> Any:
 
 
 def cluster_cores(ray: Any) -> int:
+    """The CPUs of all nodes, at least 1. `ray` is the module that `connect` returned."""
     return max(int(ray.cluster_resources().get("CPU", 0)), 1)
 
 
@@ -72,7 +77,7 @@ def _start_here(ray: Any, options: dict[str, Any]) -> None:
         )
 
 
-def _knock(address: str) -> None:
+def _check_reachable(address: str) -> None:
     """Ray would try a wrong address for minutes."""
     try:
         parts = urlsplit(f"//{address}")
@@ -91,8 +96,8 @@ def _bad_address(address: object) -> ValueError:
 
 
 @contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Ray takes SIGTERM over, with which a run saves itself."""
+def _keeping_sigterm() -> Iterator[None]:
+    """Restore the SIGTERM handler that Ray replaces, as a run saves itself with it."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         with warnings.catch_warnings():

@@ -12,8 +12,8 @@ from jaxrl_bridges.extras import require
 from jaxrl_bridges.recipe import Recipe
 from jaxrl_bridges.remote.link import RemoteTransport
 from jaxrl_bridges.remote.ray_session import cluster_cores, connect
-from jaxrl_bridges.remote.wire import FarEnd
-from jaxrl_bridges.workers.interface import Patience, SimulatorError
+from jaxrl_bridges.remote.wire import WorkerEnd
+from jaxrl_bridges.workers.interface import GracePeriod, SimulatorError
 from jaxrl_bridges.workers.simulators import Simulators
 from jaxrl_bridges.workers.table import anonymous_file
 
@@ -37,15 +37,17 @@ class SimulatorActor:
         table = anonymous_file()
         cancelled = require("ray", "ray").get_runtime_context().is_canceled
         self._simulators = Simulators(Recipe.from_json(recipe), table, cancelled)
-        self._far = FarEnd(table)
+        self._worker_end = WorkerEnd(table)
         return os.getpid()
 
-    def obey(self, message: bytes) -> bytes | tuple[str, str]:
+    def execute(self, message: bytes) -> bytes | tuple[str, str]:
         if self._simulators is None:
             return "Ray has restarted it", ""
         try:
-            order = self._far.check(message)
-            return self._far.answer(order, self._simulators.obey(self._far.begin(order)))
+            checked = self._worker_end.check(message)
+            return self._worker_end.answer(
+                checked, self._simulators.execute(self._worker_end.begin(checked))
+            )
         except Exception as error:
             return f"{type(error).__name__}: {error}", traceback.format_exc()
 
@@ -59,7 +61,17 @@ class SimulatorActor:
 def ray_transport(
     address: bool | str, options: Mapping[str, Any], recipe: Recipe, table: int
 ) -> RemoteTransport:
-    """`options` are Ray's own for an actor, such as `num_cpus` or `resources`."""
+    """Workers as actors.
+
+    Args:
+        address: as `connect` takes it.
+        options: Ray's own for an actor, such as `num_cpus` or `resources`.
+        recipe: builds a simulator. It must be plain JSON.
+        table: the descriptor of the pool's table.
+
+    Returns:
+        The transport, with no actor started yet.
+    """
     paths = {k: os.fspath(x) for k, x in recipe.options.items() if isinstance(x, os.PathLike)}
     if (text := Recipe(recipe.source, recipe.options | paths).to_json()) is None:
         raise ValueError(
@@ -96,7 +108,7 @@ class _ActorLink:
         return self._result(self._actor.begin.options(max_task_retries=-1), self._recipe)
 
     def call(self, message: bytes) -> bytes:
-        answer = self._result(self._actor.obey, message)
+        answer = self._result(self._actor.execute, message)
         if isinstance(answer, tuple):
             raise SimulatorError(*answer)
         return answer
@@ -104,13 +116,13 @@ class _ActorLink:
     def idle(self) -> None:
         """Ray ends the actors of a process that is gone."""
 
-    def close(self, patience: Patience) -> None:
+    def close(self, grace: GracePeriod) -> None:
         errors, actor = self._ray.exceptions, self._actor
         with contextlib.suppress(ValueError, SimulatorError, errors.RayError):
-            if patience.to_close:
+            if grace.to_close:
                 with contextlib.suppress(errors.GetTimeoutError):
-                    self._ray.get(self._submit(actor.ping), timeout=patience.to_finish)
-                    timeout = min(patience.to_close, 1e6)  # Ray cannot take infinity
+                    self._ray.get(self._submit(actor.ping), timeout=grace.to_finish)
+                    timeout = min(grace.to_close, 1e6)  # Ray cannot take infinity
                     while self._ray.get(self._submit(actor.close_next), timeout=timeout):
                         pass
                     return

@@ -31,7 +31,7 @@ def _record(code: bytes, layout: Layout) -> np.dtype:
     return np.dtype([("simulator", "<i8"), ("seed", "<i8"), ("action", NUMBER, (actions,))])
 
 
-class NearEnd:
+class PoolEnd:
     """Turns a pool's commands into messages, and puts the answers in the pool's table."""
 
     def __init__(self, descriptor: int) -> None:
@@ -77,16 +77,16 @@ class NearEnd:
 
 
 @dataclasses.dataclass(frozen=True)
-class Order:
+class CheckedMessage:
     """A message that has been checked."""
 
     command: bytes
-    simulators: int  # that the worker holds once it has obeyed
+    simulators: int  # that the worker holds once it has executed
     layout: Layout | None = None  # of an attachment
     records: np.ndarray | None = None  # of a reset or a step
 
 
-class FarEnd:
+class WorkerEnd:
     """Turns messages back into commands on the table `descriptor`. It trusts no message."""
 
     def __init__(self, descriptor: int) -> None:
@@ -94,8 +94,8 @@ class FarEnd:
         self._layout: Layout | None = None
         self._playing = np.zeros(0, bool)  # which simulators have been reset
 
-    def check(self, message: bytes) -> Order:
-        """Raise ValueError if `message` cannot be obeyed now. This changes nothing."""
+    def check(self, message: bytes) -> CheckedMessage:
+        """Raise ValueError if `message` cannot be executed now. This changes nothing."""
         code, payload = message[:1], message[1:]
         if code not in (DESCRIBE, ATTACH, RESET, STEP, STEP_ONLY):
             raise ValueError("a message starts with d, a, r, s or o")
@@ -104,30 +104,30 @@ class FarEnd:
         if self._layout is not None:
             records = self._records(code, payload, self._layout)
             pairs = np.array([records["simulator"], records["seed"]], np.int64).T
-            return Order(code + pairs.tobytes(), len(self._playing), records=records)
+            return CheckedMessage(code + pairs.tobytes(), len(self._playing), records=records)
         if code == ATTACH:
             count, layout = _shape(payload)
-            return Order(attach_command(count, layout, (0, count)), count, layout)
+            return CheckedMessage(attach_command(count, layout, (0, count)), count, layout)
         if payload:
             raise ValueError("describe takes no payload")
-        return Order(code, 1)
+        return CheckedMessage(code, 1)
 
-    def begin(self, order: Order) -> bytes:
+    def begin(self, checked: CheckedMessage) -> bytes:
         """Prepare the table, and return the command for the simulators."""
-        if order.layout:
-            self._layout, self._playing = order.layout, np.zeros(order.simulators, bool)
-            self._table = open_table(self._descriptor, order.simulators, order.layout)
-        elif self._layout and order.records is not None:
-            rows = order.records["simulator"]
+        if checked.layout:
+            self._layout, self._playing = checked.layout, np.zeros(checked.simulators, bool)
+            self._table = open_table(self._descriptor, checked.simulators, checked.layout)
+        elif self._layout and checked.records is not None:
+            rows = checked.records["simulator"]
             self._playing[rows] = True
-            if not order.command.startswith(RESET):
-                self._table[rows, self._layout.action] = order.records["action"]
-        return order.command
+            if not checked.command.startswith(RESET):
+                self._table[rows, self._layout.action] = checked.records["action"]
+        return checked.command
 
-    def answer(self, order: Order, reply: bytes) -> bytes:
-        if self._layout is None or order.records is None:
+    def answer(self, checked: CheckedMessage, reply: bytes) -> bytes:
+        if self._layout is None or checked.records is None:
             return reply
-        results = self._table[order.records["simulator"], : self._layout.info.stop]
+        results = self._table[checked.records["simulator"], : self._layout.info.stop]
         return results.astype(NUMBER, copy=False).tobytes()
 
     def _records(self, code: bytes, payload: bytes, layout: Layout) -> np.ndarray:

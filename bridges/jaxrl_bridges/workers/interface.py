@@ -1,40 +1,45 @@
 """A worker as its pool sees it, wherever it runs."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, Protocol
 
 from jaxrl_bridges.workers.simulators import RESET
 
-RESET_PATIENCE, STEP_PATIENCE = 20.0, 3.0  # seconds
+RESET_GRACE, STEP_GRACE = 20.0, 3.0  # seconds
 POLL_SECONDS = 0.005  # between two checks of whether a worker has closed
 
 
 class SimulatorError(ChildProcessError):
-    """A simulator failed. `trace` is its own traceback, where there is one."""
+    """A simulator failed.
+
+    Args:
+        message: what happened.
+        trace: the simulator's own traceback, where there is one. It is kept as `trace`.
+    """
 
     def __init__(self, message: str, trace: str = "") -> None:
         super().__init__(message)
         self.trace = trace
 
 
-class Patience(NamedTuple):
+class GracePeriod(NamedTuple):
     """The seconds that a disconnected worker gets before it is killed."""
 
     to_finish: float  # the call to a simulator that it is in
     to_close: float  # each simulator
 
     @classmethod
-    def of(cls, unanswered: Collection[bytes], timeout: float) -> "Patience":
+    def of(cls, unanswered: Collection[bytes], timeout: float) -> "GracePeriod":
         """For a worker with these commands left, whose calls may take `timeout` seconds.
 
         Spares are often in a reset. A step is unanswered mostly because the user interrupted it.
         """
         resetting = not unanswered or any(command.startswith(RESET) for command in unanswered)
-        return cls(min(timeout, RESET_PATIENCE if resetting else STEP_PATIENCE), timeout)
+        return cls(min(timeout, RESET_GRACE if resetting else STEP_GRACE), timeout)
 
 
 class Worker(Protocol):
-    """Obeys the commands of `simulators` in order, and answers each."""
+    """Executes the commands of `simulators` in order, and answers each."""
 
     pid: int  # on the machine where it runs
 
@@ -51,11 +56,11 @@ class Worker(Protocol):
     def stack_trace(self) -> str:
         """Where a hung worker is stuck, if that can be found out."""
 
-    def disconnect(self, patience: Patience) -> None:
+    def disconnect(self, grace: GracePeriod) -> None:
         """Tell the worker to finish the call that it is in, close its simulators and exit."""
 
     def is_closing(self) -> bool:
-        """Whether a disconnected worker is still at that, and within its patience."""
+        """Whether a disconnected worker is still at that, and within its grace period."""
 
     def kill(self) -> None:
         """End all that is left of it."""
@@ -71,5 +76,6 @@ class Transport(Protocol):
     def start_worker(self, index: int) -> Worker:
         """Start worker `index`, or its replacement, without waiting for it."""
 
-    def close(self) -> None:
+    @property
+    def close(self) -> Callable[[], None]:
         """Called once the workers are killed."""

@@ -18,7 +18,7 @@ import psutil
 
 from jaxrl_algorithms.resources import cores
 from jaxrl_bridges.recipe import Recipe
-from jaxrl_bridges.workers.interface import Patience, SimulatorError, Worker
+from jaxrl_bridges.workers.interface import GracePeriod, SimulatorError, Worker
 from jaxrl_bridges.workers.simulators import Simulators
 from jaxrl_bridges.workers.table import anonymous_file
 
@@ -34,7 +34,7 @@ def worker_environment() -> dict[str, str]:
 
 
 class LocalTransport:
-    """Its workers write straight into the table."""
+    """A `Transport` on this machine. Its workers write straight into the table."""
 
     shares_table = True
 
@@ -60,7 +60,7 @@ class InlineWorker:
         self._reply = b""
 
     def send(self, command: bytes) -> None:
-        self._reply = self.simulators.obey(command)
+        self._reply = self.simulators.execute(command)
 
     def receive(self) -> bytes:
         return self._reply
@@ -68,7 +68,7 @@ class InlineWorker:
     def stack_trace(self) -> str:
         return ""
 
-    def disconnect(self, patience: Patience) -> None:
+    def disconnect(self, grace: GracePeriod) -> None:
         while self.simulators.close_next():
             pass
 
@@ -89,18 +89,18 @@ class ProcessWorker:
     def __init__(self, recipe: Recipe, table: int) -> None:
         with _starting:
             ours, theirs = (end.detach() for end in socket.socketpair())
-            lifeline, self._lifeline = os.pipe()
+            parent_pipe, self._parent_pipe = os.pipe()
             self._crash_log = anonymous_file()
             self._connection = Connection(ours)
             _running.add(self)
             try:
-                self._process = _launch(recipe, (theirs, lifeline, self._crash_log, table))
+                self._process = _launch(recipe, (theirs, parent_pipe, self._crash_log, table))
             except BaseException:
                 self._close_descriptors()
                 raise
             finally:
                 os.close(theirs)
-                os.close(lifeline)
+                os.close(parent_pipe)
         self.pid = self._process.pid
         self.descriptor = ours
 
@@ -128,10 +128,10 @@ class ProcessWorker:
         self._connection.poll(0.1)
         return self._read_crash_log()
 
-    def disconnect(self, patience: Patience) -> None:
+    def disconnect(self, grace: GracePeriod) -> None:
         self._connection.close()
-        self._patience, self._logged = patience, 0
-        self._deadline = time.monotonic() + patience.to_finish
+        self._grace, self._logged = grace, 0
+        self._deadline = time.monotonic() + grace.to_finish
 
     def is_closing(self) -> bool:
         if self not in _running:  # it belongs to the process that this one was forked from
@@ -140,8 +140,8 @@ class ProcessWorker:
             self._process.wait(0)
             return False
         if (logged := os.fstat(self._crash_log).st_size) > self._logged:
-            self._logged, self._deadline = logged, time.monotonic() + self._patience.to_close
-        if (overdue := time.monotonic() > self._deadline) and self._patience.to_close:
+            self._logged, self._deadline = logged, time.monotonic() + self._grace.to_close
+        if (overdue := time.monotonic() > self._deadline) and self._grace.to_close:
             log.warning("a worker did not close its simulators in time, and is killed")
         return not overdue
 
@@ -159,18 +159,18 @@ class ProcessWorker:
     def _close_descriptors(self) -> None:
         _running.discard(self)
         self._connection.close()
-        os.close(self._lifeline)
+        os.close(self._parent_pipe)
         os.close(self._crash_log)
 
 
 def _after_fork() -> None:
-    """Only the parent may hold a lifeline, or its workers would outlive it."""
+    """Close the workers' pipes in a child, or they would stay open after the parent's death."""
     global _starting
     _starting = threading.Lock()
     while _running:
         worker = _running.pop()
         worker._connection.close()
-        os.close(worker._lifeline)
+        os.close(worker._parent_pipe)
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -195,7 +195,7 @@ def _launch(recipe: Recipe, descriptors: tuple[int, ...]) -> psutil.Process:
 
 def _fork(recipe: Recipe, descriptors: tuple[int, ...]) -> int:
     # `python -m` must find this module not yet loaded.
-    from jaxrl_bridges.workers.main import Descriptors, work
+    from jaxrl_bridges.workers.main import Descriptors, run_worker
 
     with warnings.catch_warnings():
         # JAX and Python warn of their threads, which the child never uses.
@@ -210,6 +210,6 @@ def _fork(recipe: Recipe, descriptors: tuple[int, ...]) -> int:
         np.random.seed()  # or simulators that use the global generator would all draw alike
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # a notebook's need its threads
-        work(recipe, Descriptors(*descriptors))
+        run_worker(recipe, Descriptors(*descriptors))
     finally:
         os._exit(0)

@@ -20,17 +20,17 @@ EXIT_SECONDS = 3  # after its simulators have closed, as a thread of theirs may 
 
 
 class Descriptors(NamedTuple):
-    """What a worker inherits."""
+    """The file descriptors that a worker inherits."""
 
     commands: int
-    lifeline: int  # a pipe whose other end only the parent holds
+    parent_pipe: int  # only the parent holds its other end, so it closes when the parent dies
     crash_log: int
     table: int
 
 
-def work(build: Callable[[], Any], descriptors: Descriptors) -> None:
+def run_worker(build: Callable[[], Any], descriptors: Descriptors) -> None:
     """Execute commands until the pool disconnects or one fails, then close the simulators."""
-    _die_with_parent(descriptors.lifeline)
+    _die_with_parent(descriptors.parent_pipe)
     faulthandler.enable(descriptors.crash_log, all_threads=False)
     faulthandler.register(signal.SIGUSR1, descriptors.crash_log, all_threads=False, chain=True)
     connection = Connection(descriptors.commands)
@@ -41,7 +41,7 @@ def work(build: Callable[[], Any], descriptors: Descriptors) -> None:
         while True:
             command = connection.recv_bytes()
             try:
-                reply = simulators.obey(command)
+                reply = simulators.execute(command)
             except Exception as error:
                 message, trace = f"{type(error).__name__}: {error}", traceback.format_exc()
                 connection.send_bytes(json.dumps({"error": message, "trace": trace}).encode())
@@ -53,18 +53,18 @@ def work(build: Callable[[], Any], descriptors: Descriptors) -> None:
     signal.alarm(EXIT_SECONDS)
 
 
-def _die_with_parent(lifeline: int) -> None:
+def _die_with_parent(parent_pipe: int) -> None:
     """Have the kernel signal this process group when the pipe closes.
 
     That works when a simulator hangs holding the interpreter lock, and when the parent is killed.
     """
     if sys.platform == "linux":
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(parent_pipe, fcntl.F_SETSIG, signal.SIGKILL)
     else:
         signal.signal(signal.SIGIO, lambda *_: os.killpg(0, signal.SIGKILL))
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    fcntl.fcntl(parent_pipe, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(parent_pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
 if __name__ == "__main__":
-    work(Recipe.from_json(sys.stdin.read()), Descriptors(*map(int, sys.argv[1:])))
+    run_worker(Recipe.from_json(sys.stdin.read()), Descriptors(*map(int, sys.argv[1:])))

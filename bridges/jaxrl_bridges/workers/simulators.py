@@ -1,4 +1,4 @@
-"""The simulators of one worker, and the commands that they obey.
+"""The simulators of one worker, and the commands that they execute.
 
 A command is a one-byte code and its payload. Replies are JSON, or empty for a plain success.
 """
@@ -52,7 +52,7 @@ class Simulators:
         self._descriptor = descriptor
         self.envs: dict[int | None, gym.Env[Any, Any]] = {}  # by row; None: given no row yet
 
-    def obey(self, command: bytes) -> bytes:
+    def execute(self, command: bytes) -> bytes:
         code, payload = command[:1], command[1:]
         if code == DESCRIBE:
             return json.dumps(self._describe()).encode()

@@ -16,7 +16,13 @@ REWARD, TERMINATED, TRUNCATED, VALID = range(4)
 
 @dataclass(frozen=True)
 class Layout:
-    """The columns of a row: the four above, obs, final_obs, info and, last, the action."""
+    """The columns of a row: reward, terminated, truncated, valid, obs, final_obs, info, action.
+
+    Args:
+        observation_space: in the plain form of `jaxrl_bridges.spaces`.
+        action_space: likewise.
+        info_keys: the names of the numbers that are read from `info`.
+    """
 
     observation_space: Plain
     action_space: Plain
@@ -39,7 +45,14 @@ class Layout:
         return _after(self.info.stop, size_of(self.action_space))
 
     def read(self, rows: Any) -> dict[str, Any]:
-        """The fields of the environment contract's `Step`, from a NumPy or JAX array of rows."""
+        """Split rows into named fields.
+
+        Args:
+            rows: a NumPy or JAX array of shape (..., columns).
+
+        Returns:
+            The fields of the environment contract's `Step`, each with the same leading axes.
+        """
         return {
             "obs": unpack(self.observation_space, rows[..., self.obs]),
             "final_obs": unpack(self.observation_space, rows[..., self.final_obs]),

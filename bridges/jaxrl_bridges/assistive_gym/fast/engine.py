@@ -1,4 +1,4 @@
-"""An engine that spends nothing on what cannot move or cannot touch."""
+"""The engine of `fidelity="fast"`: it skips links that cannot move or cannot collide."""
 
 from typing import Any
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxrl_bridges.assistive_gym import urdf
 from jaxrl_bridges.assistive_gym.fast import hulls, links, shortcuts
-from jaxrl_bridges.assistive_gym.fast.ik import Solver
-from jaxrl_bridges.assistive_gym.mends import MendedEngine, Vector
+from jaxrl_bridges.assistive_gym.fast.ik import IKSolver
+from jaxrl_bridges.assistive_gym.reference import ReferenceEngine, Vector
 from jaxrl_bridges.assistive_gym.urdf import pybullet
 
 # Collision groups and masks. The first two are Bullet's own for moving and static objects.
@@ -17,10 +17,12 @@ _AT_REST = np.array([[0.005], [0.05]])  # m/s and rad/s: the jitter of a resting
 _CLEARANCE = 0.05  # m: more than a robot covers in one substep
 
 
-class FastEngine(MendedEngine):
+class FastEngine(ReferenceEngine):
+    """The reference engine with convex hulls, collision filters and quicker inverse kinematics."""
+
     def __init__(self, visuals: bool = False) -> None:
         super().__init__(visuals)
-        self.ik = Solver()
+        self.ik = IKSolver()
 
     def restart(self) -> None:
         super().restart()
@@ -29,7 +31,7 @@ class FastEngine(MendedEngine):
         self._solid: dict[int, set[int]] = {}
         self._pairs: dict[tuple[tuple[int, int], ...], bool] = {}
         self._idle: tuple[int, set[int]] | None = None
-        self._props: list[Prop] = []
+        self._resting: list[RestingObject] = []
 
     def begin(self, task: Any) -> Any:
         shortcuts.before_reset(task, self)
@@ -47,14 +49,14 @@ class FastEngine(MendedEngine):
         return self.ik.solve(self._paths[body], body, hand, self.client, options)
 
     def loadURDF(self, path: str, **options: Any) -> int:
-        body = self._add(urdf.load(*hulls.read(path, self.visuals), **options))
+        body = self._add(urdf.load_urdf(*hulls.read_with_hulls(path, self.visuals), **options))
         self._paths[body] = path
         return body
 
     def setCollisionFilterPair(
         self, body_a: int, body_b: int, link_a: int, link_b: int, enable: bool, **options: Any
     ) -> None:
-        """Only noted: Bullet re-files both whole bodies for each of upstream's 2,700 calls."""
+        """Kept for `apply_filters`: each of upstream's 2,700 calls would refresh two bodies."""
         self._pairs[tuple(sorted([(body_a, link_a), (body_b, link_b)]))] = enable
 
     def apply_filters(self) -> None:
@@ -74,11 +76,11 @@ class FastEngine(MendedEngine):
 
     def park_when_alone(self, body: int, movers: list[int]) -> None:
         """Treat `body` as static while it is at rest and none of `movers` is near."""
-        self._props.append(Prop(self, body, movers))
+        self._resting.append(RestingObject(self, body, movers))
 
     def _substep(self) -> None:
-        for prop in self._props:
-            prop.update()
+        for resting in self._resting:
+            resting.update()
         super()._substep()
 
     def _share_gravity(self) -> dict[int, tuple[list[int], list[Vector]]]:
@@ -125,7 +127,7 @@ class FastEngine(MendedEngine):
             if link not in self._solid[body]:
                 group = _SHAPELESS
             pybullet.setCollisionFilterGroupMask(body, link, *group, self.client)
-        if not moving and all(prop.body != body for prop in self._props):
+        if not moving and all(resting.body != body for resting in self._resting):
             asleep = (
                 pybullet.ACTIVATION_STATE_ENABLE_SLEEPING
                 | pybullet.ACTIVATION_STATE_SLEEP
@@ -134,10 +136,10 @@ class FastEngine(MendedEngine):
             self.changeDynamics(body, -1, activationState=asleep)
 
 
-class Prop:
-    """A loose object, such as the bowl, whose 70 hulls are dear to keep resting on the table."""
+class RestingObject:
+    """A loose object, such as the bowl, whose 70 hulls are slow to simulate at rest."""
 
-    def __init__(self, engine: MendedEngine, body: int, movers: list[int]) -> None:
+    def __init__(self, engine: ReferenceEngine, body: int, movers: list[int]) -> None:
         self.body = body
         self._engine = engine
         self._movers = set(movers)

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from jaxrl_bridges.assistive_gym import urdf
-from jaxrl_bridges.assistive_gym.engine import connect
+from jaxrl_bridges.assistive_gym.engine import open_client
 from jaxrl_bridges.assistive_gym.urdf import pybullet
 
 _ONE_MESH = """<robot name="mesh"><link name="mesh">
@@ -15,9 +15,9 @@ _ONE_MESH = """<robot name="mesh"><link name="mesh">
 
 
 @functools.cache
-def read(path: str, visuals: bool) -> tuple[bytes, dict[str, bytes]]:
-    """The arguments of `urdf.load` for the URDF at `path`, with hulls for its collision meshes."""
-    robot = ElementTree.fromstring(urdf.read(path, visuals))
+def read_with_hulls(path: str, visuals: bool) -> tuple[bytes, dict[str, bytes]]:
+    """The URDF at `path` with hulls for its collision meshes, and the hulls' files by name."""
+    robot = ElementTree.fromstring(urdf.read_urdf(path, visuals))
     meshes: dict[str, bytes] = {}
     for link in robot.findall("link"):
         if visuals and link.find("visual") is None:
@@ -35,9 +35,9 @@ def read(path: str, visuals: bool) -> tuple[bytes, dict[str, bytes]]:
 def _hull(mesh: bytes) -> np.ndarray:
     """(n, 3) corners of Bullet's hull of a `<mesh>` element."""
     text = _ONE_MESH.encode().replace(b"<geometry/>", b"<geometry>%b</geometry>" % mesh)
-    client = connect()
+    client = open_client()
     try:
-        body = urdf.load(text, physicsClientId=client)
+        body = urdf.load_urdf(text, physicsClientId=client)
         return np.array(pybullet.getMeshData(body, physicsClientId=client)[1])
     finally:
         pybullet.disconnect(client)

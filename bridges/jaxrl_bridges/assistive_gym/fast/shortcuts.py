@@ -47,7 +47,7 @@ def after_reset(task: Any, engine: Any) -> None:
         _shorten_wiping(task)
     for particle in getattr(task, "foods", []) + getattr(task, "waters", []):
         particle.get_closest_points = _nearby_first(particle.get_closest_points, 0.002)
-        particle.set_base_pos_orient = functools.partial(_retire, particle, engine)
+        particle.set_base_pos_orient = functools.partial(_fix_in_place, particle, engine)
     if hasattr(task, "bowl"):
         engine.park_when_alone(task.bowl.body, [task.robot.body, task.tool.body])
     _move_targets_once_a_step(task, engine)
@@ -141,7 +141,7 @@ def _shorten_wiping(task: Any) -> None:
     task.step = _replaced(tool, get_contact_points=contacts, get_closest_points=closest)(task.step)
 
 
-def _retire(particle: Any, engine: Any, position: Any, orientation: Any) -> None:
+def _fix_in_place(particle: Any, engine: Any, position: Any, orientation: Any) -> None:
     """Upstream sends a swallowed particle a mile away to fall for ever. It may as well stay put."""
     pybullet.resetBasePositionAndOrientation(particle.body, position, orientation, particle.id)
     engine.changeDynamics(particle.body, -1, mass=0)

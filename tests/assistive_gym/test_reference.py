@@ -1,4 +1,4 @@
-"""The mends against what plain PyBullet does when it can express the same scene."""
+"""The fork's features against what plain PyBullet does when it can express the same scene."""
 
 import numpy as np
 import pytest
@@ -8,9 +8,9 @@ from tests.assistive_gym.scenes import angles, ball, loosen, motors, p, position
 # isort: split
 from jaxrl_bridges.assistive_gym.engine import Engine
 from jaxrl_bridges.assistive_gym.fast.engine import FastEngine
-from jaxrl_bridges.assistive_gym.mends import MendedEngine
+from jaxrl_bridges.assistive_gym.reference import ReferenceEngine
 
-pytestmark = pytest.mark.parametrize("kind", [MendedEngine, FastEngine])
+pytestmark = pytest.mark.parametrize("kind", [ReferenceEngine, FastEngine])
 
 
 @pytest.mark.parametrize("substeps", [0, 4])

@@ -1,5 +1,6 @@
-"""The two features of upstream's Bullet fork that stock PyBullet lacks, rebuilt on top of it:
-a gravity for each body, and joint limits on bodies made by `createMultiBody`.
+"""The engine of `fidelity="reference"`: stock PyBullet with two features of upstream's Bullet fork.
+
+They are a gravity for each body, and joint limits on bodies made by `createMultiBody`.
 """
 
 from collections import Counter
@@ -12,7 +13,7 @@ from jaxrl_bridges.assistive_gym.urdf import pybullet
 Vector = tuple[float, ...]
 
 
-class MendedEngine(Engine):
+class ReferenceEngine(Engine):
     """Stock PyBullet that takes the fork's arguments."""
 
     steps_by_hand = True
@@ -23,7 +24,7 @@ class MendedEngine(Engine):
         self._limits: dict[tuple[int, int], tuple[float, float]] = {}
         self._world_gravity: Vector = (0, 0, 0)
         self._own_gravity: dict[int, Vector] = {}
-        # For each body, the links to push and the forces on them. None: work them out again.
+        # For each body, the links to push and the forces on them. None: out of date.
         self._pushes: dict[int, tuple[list[int], list[Vector]]] | None = None
 
     def loadURDF(self, path: str, **options: Any) -> int:
@@ -75,7 +76,7 @@ class MendedEngine(Engine):
             self._substep()
             return
         # A force lasts one substep, so we take them by hand. The outer time step is put back
-        # because motors' impulse caps and reported contact forces are reckoned from it.
+        # because motors' impulse caps and reported contact forces are computed from it.
         outer = pybullet.getPhysicsEngineParameters(self.client)["fixedTimeStep"]
         pybullet.setTimeStep(outer / self.substeps, self.client)
         for _ in range(self.substeps):
