@@ -38,9 +38,15 @@ class Recipe:
             ) from error
 
     def __call__(self) -> gym.Env[Any, Any]:
-        if callable(self.source):
-            return self.source(**self.options)
-        return gym.make(self.source, **{"disable_env_checker": True} | self.options)
+        try:
+            if callable(self.source):
+                return self.source(**self.options)
+            return gym.make(self.source, **{"disable_env_checker": True} | self.options)
+        except TypeError as error:
+            for name in self.options:
+                if f"unexpected keyword argument {name!r}" in str(error):
+                    raise ValueError(f"the environment has no option {name!r}") from error
+            raise
 
     def to_json(self) -> str | None:
         """None if a fresh interpreter could not follow it, as with a class in a notebook."""

@@ -196,6 +196,7 @@ def test_bad_input_is_named():
     for name, values in {
         "num_envs": (5000, 0, 2.5, "2", None),
         "workers": (1.5, -1, True, "two", [1]),
+        "max_episode_steps": (0, 1.5, "9"),
         "spares": ("no", 2),
         "timeout": ("60s", 0, np.nan, True, None),
         "max_failures": (0, 2.5, "5", np.inf),
@@ -209,6 +210,8 @@ def test_bad_input_is_named():
                 Pool("CartPole-v1", **{"num_envs": 1, name: value})
     with pytest.raises(SimulatorError, match=r"did not start.*colour"):
         Pool(Counter, 1, colour="red")
+    with pytest.raises(ValueError, match="no option 'colour'"):
+        Pool("CartPole-v1", 1, workers=0, colour="red")
     with Pool(Counter, 4, workers=0) as pool:
         with pytest.raises(ValueError, match="reset the pool"):
             pool.step(ACTIONS)

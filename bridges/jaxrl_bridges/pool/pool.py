@@ -97,6 +97,8 @@ class Pool:
             raise ValueError(f"timeout must be a positive number of seconds, got {timeout!r}")
         if spares not in (None, True, False):
             raise ValueError(f"spares must be True, False or None, got {spares!r}")
+        if (limit := options.get("max_episode_steps")) not in (None, -1):  # Gymnasium's "no limit"
+            options["max_episode_steps"] = _whole_number("max_episode_steps", limit, 1, 10**18)
         keys = None if info_keys is None else parse_names("info_keys", info_keys)
         self.num_envs, self.restarts, self.interrupted = num_envs, 0, False
         with contextlib.ExitStack() as held:
