@@ -307,7 +307,7 @@ def test_several_servers_share_the_workers_and_one_that_stays_away_stops_the_poo
     [
         (f"{ENV} --host 0.0.0.0", "needs a token"),
         (f"{ENV} --host=", "needs a token"),
-        ("drinking", "can be served"),
+        ("drinking", "cannot be served"),
         ("gymnasium/Nothing-v0", "no environment"),
         (f"{ENV} --allow-option xml_file", "set it on the server"),
         (f"{ENV} --env-option max_episode_steps=3", "for each client"),
