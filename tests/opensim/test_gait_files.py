@@ -191,6 +191,7 @@ def test_the_frames_shape_applies_to_the_files_that_need_it(tmp_path):
 BAD = {
     "no header names": wide(name="landmark_23_{axis}"),
     "no right knee y": wide().replace("right_knee_y", "other"),
+    "no left hip y": wide(pixels() * [1, np.nan]),
     "both hold left hip x": wide().replace("time", "LHip_x"),
     "line 2 has more cells": wide().replace(".", ","),
     "line 3: left_hip_x 'oops1'": wide().replace(f"{pixels()[1, 0, 0]:.6f}", "oops1", 1),

@@ -83,9 +83,11 @@ def _coordinate(name: str) -> str:
 def _angle_columns(table: TextTable) -> np.ndarray:
     def column(name: str) -> np.ndarray:
         values = table.column(name, _coordinate)
-        if values is None and name in ANGLES:
-            raise ValueError(f"it has no column {name}")
-        return np.zeros(len(table.lines)) if values is None else values
+        if values is not None and np.isfinite(values).any():
+            return values
+        if name in ANGLES:
+            raise ValueError(f"it has no column {name} with numbers in it")
+        return np.zeros(len(table.lines))
 
     return np.stack([column(name) for name in ANGLES + PELVIS], 1)
 
@@ -150,7 +152,7 @@ def _legs(points: Points) -> np.ndarray:
     """(frames, 6, 2 or 3), with NaN for each point that was lost."""
     parts = [f"{side} {joint}" for joint in JOINTS for side in ("left", "right")]
     for key in (f"{part} {axis}" for part in parts for axis in "xy"):
-        if key not in points:
+        if not np.isfinite(points.get(key, np.nan)).any():
             raise ValueError(f"it has no {key}: both hips, knees and ankles are needed")
     axes = AXES if all(np.isfinite(points.get(f"{p} z", np.nan)).any() for p in parts) else "xy"
     legs = np.array([[points[f"{p} {axis}"] for axis in axes] for p in parts]).transpose(2, 0, 1)
