@@ -95,7 +95,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
 def train(cell: Cell, args: argparse.Namespace) -> None:
     import jax
 
-    from jaxrl_algorithms.tuning.parallel import cores
+    from jaxrl_algorithms.resources import cores
 
     steps, seeds = (args.real_steps, 1) if cell.place == "real" else (args.native_steps, args.seeds)
     folder, name = cell.folder(args.out), PLACES[cell.place].format(cell.task)

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxrl_algorithms.agent import Agent
 
-# Each module of jaxrl_algorithms holds a factory of its own name, and this config class.
+# Each config class, within jaxrl_algorithms. Its module holds a factory of the module's own name.
 CONFIGS = {
-    "ppo": "PPOConfig",
-    "ppg": "PPGConfig",
-    "recurrent-ppo": "RecurrentPPOConfig",
-    "ddpg": "DDPGConfig",
-    "td3": "TD3Config",
-    "sac": "SACConfig",
-    "dqn": "DQNConfig",
+    "ppo": "on_policy.ppo.PPOConfig",
+    "ppg": "on_policy.ppg.PPGConfig",
+    "recurrent-ppo": "on_policy.recurrent_ppo.RecurrentPPOConfig",
+    "ddpg": "off_policy.ddpg.DDPGConfig",
+    "td3": "off_policy.td3.TD3Config",
+    "sac": "off_policy.sac.SACConfig",
+    "dqn": "off_policy.dqn.DQNConfig",
 }
 
 
@@ -23,10 +23,9 @@ def algorithm(name: str) -> tuple[Callable[..., "Agent"], Any]:
     """The factory and the config class of the algorithm `name`."""
     if name not in CONFIGS:
         raise ValueError(f"no algorithm is named {name!r}: choose from {', '.join(CONFIGS)}")
-    factory = name.replace("-", "_")
-    family = "on_policy" if "pp" in name else "off_policy"
+    family, factory, config = CONFIGS[name].split(".")
     module = importlib.import_module(f"jaxrl_algorithms.{family}.{factory}")
-    return getattr(module, factory), getattr(module, CONFIGS[name])
+    return getattr(module, factory), getattr(module, config)
 
 
 def config_from(name: str, fields: dict[str, Any]) -> Any:

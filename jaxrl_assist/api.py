@@ -1,6 +1,6 @@
 """The names that `import jaxrl_assist` offers."""
 
-from jaxrl_algorithms import tabular, wrappers
+from jaxrl_algorithms import parts, tabular, wrappers
 from jaxrl_algorithms.agent import Agent
 from jaxrl_algorithms.env import Box, Discrete, Env, Step, evaluation_mode, in_evaluation
 from jaxrl_algorithms.off_policy.base import OffPolicyAgent
@@ -60,6 +60,7 @@ __all__ = [
     "in_evaluation",
     "load_policy",
     "make",
+    "parts",
     "plot",
     "ppg",
     "ppo",

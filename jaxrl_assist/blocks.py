@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl_algorithms.resources import cores
 from jaxrl_algorithms.tuning import parallel
 
 MAX_SEEDS = 1_000_000
@@ -17,8 +18,7 @@ BLOCKS_PER_CORE = 8  # so that runs of unequal length even out, and Ctrl-C is pr
 def plan(runs: int, most: int, per_core: int = BLOCKS_PER_CORE) -> int:
     """A block size of at most `most` that shares `runs` evenly among the cores or devices."""
     if parallel.on_one_cpu():
-        cores = parallel.cores()
-        return math.ceil(runs / (cores * max(per_core, math.ceil(runs / (cores * most)))))
+        return math.ceil(runs / (cores() * max(per_core, math.ceil(runs / (cores() * most)))))
     size, devices = math.ceil(runs / math.ceil(runs / most)), jax.local_device_count()
     return size if most < devices else min(math.ceil(size / devices), most // devices) * devices
 

@@ -1,6 +1,6 @@
 """Running moments, and the scaling of observations, rewards and actions."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl_algorithms.env import ActionSpace, Box, Discrete, Obs, ObservationSpace, Step
+from jaxrl_algorithms.state import Struct, per_run
 from jaxrl_algorithms.task import where_rows
 
 CLIP = 10.0
@@ -15,12 +16,19 @@ EPSILON = 1e-8
 
 
 class Moments(NamedTuple):
+    """The running mean and variance of `count` samples."""
+
     count: Array  # type: ignore[assignment]
     mean: Array
     variance: Array
 
 
+# Shaped like an observation space: `Moments` for each Box that is normalised, and otherwise None.
+Normaliser: TypeAlias = Any
+
+
 def no_moments(shape: tuple[int, ...] = ()) -> Moments:
+    """The moments before any sample of this shape."""
     return Moments(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
 
 
@@ -40,20 +48,21 @@ def update_moments(old: Moments, x: Array, valid: Array) -> Moments:
     return Moments(count, old.mean + share * shift, merged)
 
 
-def new_normaliser(space: ObservationSpace, enabled: bool = True) -> Any:
+def new_normaliser(space: ObservationSpace, enabled: bool = True) -> Normaliser:
     """Moments for each Box of `space`, and None for leaves that are not normalised."""
     return jax.tree.map(
         lambda s: no_moments(s.shape) if enabled and isinstance(s, Box) else None, space
     )
 
 
-def update_normaliser(normaliser: Any, obs: Obs, valid: Array) -> Any:
+def update_normaliser(normaliser: Normaliser, obs: Obs, valid: Array) -> Normaliser:
+    """Merge the observations where `valid` holds. Its shape is that of their batch axes."""
     return jax.tree.map(
         lambda x, moments: moments and update_moments(moments, x, valid), obs, normaliser
     )
 
 
-def encode(space: ObservationSpace, normaliser: Any, obs: Obs) -> Obs:
+def encode(space: ObservationSpace, normaliser: Normaliser, obs: Obs) -> Obs:
     """What networks see: Boxes normalised and clipped, Discretes one-hot. Any batch axes."""
 
     def leaf(space: ActionSpace, moments: Moments | None, x: Array) -> Array:
@@ -67,17 +76,24 @@ def encode(space: ObservationSpace, normaliser: Any, obs: Obs) -> Obs:
     return jax.tree.map(leaf, space, normaliser, obs)
 
 
-class RewardScaler(NamedTuple):
-    discounted: Array  # (num_envs,) discounted sum of the present episode's rewards
+class RewardScaler(Struct):
+    """The running moments of discounted returns."""
+
+    discounted: Array = per_run()  # (num_envs,) discounted sum of the present episode's rewards
     moments: Moments
 
 
 def new_reward_scaler(num_envs: int) -> RewardScaler:
+    """A scaler that has seen no reward."""
     return RewardScaler(jnp.zeros(num_envs), no_moments())
 
 
 def scale_rewards(scaler: RewardScaler, steps: Step, gamma: float) -> tuple[RewardScaler, Array]:
-    """Divide rewards of shape (time, num_envs) by the running spread of discounted returns."""
+    """Divide rewards of shape (time, num_envs) by the running spread of discounted returns.
+
+    Returns:
+        The scaler after `steps`, and their scaled rewards.
+    """
 
     def accumulate(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         reward, restarted = row

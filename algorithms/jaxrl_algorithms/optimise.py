@@ -1,25 +1,48 @@
-"""Gradient descent: one step, and epochs of shuffled minibatches."""
+"""Gradient descent: one step, and a step for each of a list of minibatches."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jaxrl_algorithms.state import Struct
+
+Params: TypeAlias = optax.Params
 # An optimiser is a function of the learning rate, which travels in the state.
 Optimizer: TypeAlias = Callable[[Any], optax.GradientTransformation]
 Loss: TypeAlias = Callable[[Any, Any], tuple[Array, dict[str, Array]]]  # of (params, batch)
 
+# Under Adam's square root. It changes no update, and keeps derivatives of an update finite where
+# a gradient is exactly 0.
+EPSILON_ROOT = 1e-30
 
-class Learner(NamedTuple):
-    params: Any
+
+class Learner(Struct):
+    """Parameters, with the state of the optimiser that moves them."""
+
+    params: Params
     optimizer_state: optax.OptState
 
 
+AnyLearner = TypeVar("AnyLearner", bound=Learner)
+
+
 def adam(learning_rate: Any) -> optax.GradientTransformation:
-    return optax.adam(learning_rate, eps=1e-5)
+    """The default optimiser of DDPG, TD3 and SAC."""
+    return optax.adam(learning_rate, eps_root=EPSILON_ROOT)
+
+
+def flat_adam(learning_rate: Any) -> optax.GradientTransformation:
+    """DQN's: Adam on one long vector, as a small network spends its time starting kernels."""
+    return optax.flatten(adam(learning_rate))
+
+
+def ppo_adam(learning_rate: Any) -> optax.GradientTransformation:
+    """Adam with the larger epsilon that is usual for PPO."""
+    return optax.adam(learning_rate, eps=1e-5, eps_root=EPSILON_ROOT)
 
 
 def with_norm_limit(
@@ -28,63 +51,57 @@ def with_norm_limit(
     """`optimizer` on gradients that are scaled down to a global norm of at most `limit`."""
     transform = optax.chain(optax.clip_by_global_norm(limit), optimizer(learning_rate))
     # On one long vector Adam is a third of the kernels. Other optimisers may need the shapes.
-    return optax.flatten(transform) if optimizer is adam else transform
+    return optax.flatten(transform) if optimizer is ppo_adam else transform
+
+
+def new_learner(params: Params, transform: optax.GradientTransformation) -> Learner:
+    """`params` before the first step of the optimiser `transform`."""
+    return Learner(params, transform.init(params))
 
 
 def descend(
-    loss: Loss, transform: optax.GradientTransformation, learner: Learner, batch: Any
-) -> tuple[Learner, dict[str, Array]]:
-    """One gradient step on `batch`."""
+    loss: Loss, transform: optax.GradientTransformation, learner: AnyLearner, batch: Any
+) -> tuple[AnyLearner, dict[str, Array]]:
+    """Take one gradient step.
+
+    Args:
+        loss: `loss(params, batch)` gives a scalar and a dictionary of metrics.
+        transform: the Optax optimiser whose state `learner` holds.
+
+    Returns:
+        The new learner, and the metrics from before the step.
+    """
     gradient, metrics = jax.grad(loss, has_aux=True)(learner.params, batch)
     updates, optimizer_state = transform.update(gradient, learner.optimizer_state, learner.params)
-    return Learner(optax.apply_updates(learner.params, updates), optimizer_state), metrics
+    params = optax.apply_updates(learner.params, updates)
+    return learner._replace(params=params, optimizer_state=optimizer_state), metrics
 
 
-def fit(
+def fit_minibatches(
     loss: Loss,
     transform: optax.GradientTransformation,
-    learner: Learner,
+    learner: AnyLearner,
     data: Any,
-    order: Array,
-) -> tuple[Learner, dict[str, Array]]:
-    """A gradient step on the rows of `data` that each row of `order` (steps, size) names."""
+    minibatches: Array,
+) -> tuple[AnyLearner, dict[str, Array]]:
+    """`descend` on each minibatch in turn.
 
-    def on_minibatch(learner: Learner, rows: Array) -> tuple[Learner, dict[str, Array]]:
+    Args:
+        data: a pytree whose leaves have shape (rows, ...).
+        minibatches: (gradient steps, size), the row numbers of each, as from `shuffled`.
+
+    Returns:
+        The new learner, and the mean of each metric over all its entries and steps.
+    """
+
+    def on_minibatch(learner: AnyLearner, rows: Array) -> tuple[AnyLearner, dict[str, Array]]:
         batch = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), data)
         return descend(loss, transform, learner, batch)
 
-    learner, metrics = jax.lax.scan(on_minibatch, learner, order)
+    learner, metrics = jax.lax.scan(on_minibatch, learner, minibatches)
     return learner, jax.tree.map(jnp.mean, metrics)
 
 
 def as_rows(data: Any) -> Any:
-    """Join the first two axes of each leaf."""
+    """Join the first two axes of each leaf, as from (time, num_envs, ...) to (rows, ...)."""
     return jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), data)
-
-
-def check_divides(part: tuple[str, int], whole: tuple[str, int]) -> None:
-    """Raise a ValueError unless one (name, size) divides the other."""
-    if whole[1] % part[1]:
-        raise ValueError(f"{part[0]} ({part[1]}) must divide {whole[0]} ({whole[1]})")
-
-
-def shuffled(key: Array, rows: int, epochs: int, minibatches: int) -> Array:
-    """Indices (epochs * minibatches, rows / minibatches) that visit each row once an epoch.
-
-    A Feistel network on (minibatch, place) is a permutation at any size, and costs far less
-    than the sort in `jax.random.permutation`.
-    """
-    size = rows // minibatches
-    shape = (epochs, minibatches, size)
-    batch, place = (jax.lax.broadcasted_iota(jnp.uint32, shape, axis) for axis in (1, 2))
-    for first, second in jax.random.bits(key, (3, 2, epochs, 1, 1)):
-        batch = (batch + _hash(place ^ first)) % minibatches
-        place = (place + _hash(batch ^ second)) % size
-    return (batch * size + place).reshape(epochs * minibatches, size)
-
-
-def _hash(x: Array) -> Array:
-    """MurmurHash3's finaliser, cut to 31 bits so that adding an index cannot wrap."""
-    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
-    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
-    return (x ^ (x >> 16)) >> 1

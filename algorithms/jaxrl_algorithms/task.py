@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_algorithms.env import ActionSpace, Obs, ObservationSpace, Step, find_state, shaped_like
-from jaxrl_algorithms.tuning.keys import fast_key, standard_key, tick
+from jaxrl_algorithms.tuning.keys import fast_key, split_by_counting, standard_key
 
 
 class Task(Protocol):
@@ -72,12 +72,12 @@ class Batched:
 
     def reset(self, key: Array, run: ArrayLike = 0) -> tuple[BatchedState, Obs]:
         # Hashed first, as keys of neighbouring seeds would count into each other.
-        key, _, start_keys = tick(jax.random.fold_in(fast_key(key), 0), self.num_envs)
+        key, _, start_keys = split_by_counting(jax.random.fold_in(fast_key(key), 0), self.num_envs)
         task, obs = self._start(start_keys)
         return BatchedState(key, task, jnp.zeros(self.num_envs, jnp.int32)), obs
 
     def step(self, state: BatchedState, action: Array) -> tuple[BatchedState, Step]:
-        key, step_keys, start_keys = tick(state.key, self.num_envs)
+        key, step_keys, start_keys = split_by_counting(state.key, self.num_envs)
         task, final_obs, reward, terminated, info = jax.vmap(self.task.step)(
             self._for_task(step_keys), state.task, action
         )

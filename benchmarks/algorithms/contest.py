@@ -53,7 +53,7 @@ def enter_ours(agent: Any, seeds: int = 1) -> Contestant:
         rate = run.steps_per_second
         return seeds * run.steps / (time.perf_counter() - began)
 
-    rounds = "bf16" in str(jax.make_jaxpr(agent.step)(first.states[0]))
+    rounds = "bfloat16" in str(jax.make_jaxpr(agent.step)(first.states[0]))
     for _ in range(2):  # the first run was too short to tell its rate
         turn(0.1)
     return Contestant(turn, compiling, jax_device(), "bfloat16" if rounds else "float32")

@@ -70,7 +70,7 @@ def _sharded(settings: Settings, precision: str) -> Contestant:
     """The environments over the accelerators, or else over a host device for each core."""
     import jax
 
-    from jaxrl_algorithms.tuning.parallel import cores
+    from jaxrl_algorithms.resources import cores
 
     jax.config.update("jax_num_cpu_devices", math.gcd(cores(), settings.num_envs))
     return contest.enter_ours(our_agent(settings, sharded=True, precision=precision))

@@ -12,11 +12,11 @@ import flax.linen as nn
 import jax
 import numpy as np
 from jax import Array
+from jaxrl_algorithms.on_policy.losses import Targets, clipped_loss
 
 from benchmarks.algorithms.curves import curve_row, rejax_returns, training_returns
 from benchmarks.algorithms.on_policy import B, our_agent, rejax_agent
 from jaxrl_algorithms.on_policy.advantage import standardise
-from jaxrl_algorithms.on_policy.losses import Targets, clipped_loss
 
 STEPS = 100 * B.rows
 FIELDS: dict[str, Any] = {"learning_rate": 1e-3, "gamma": 0.95}

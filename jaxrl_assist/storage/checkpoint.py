@@ -7,48 +7,60 @@ import jax
 import numpy as np
 
 from jaxrl_algorithms.agent import State
+from jaxrl_algorithms.state import per_run_paths
 from jaxrl_assist.export.numpy_policy import read_archive
 from jaxrl_assist.files import write_archive
 from jaxrl_assist.storage.folder import FORMAT
-
-# The parts of a state that carry over to another environment.
-LEARNED = ("actor/", "critic/", "networks/", "normaliser/", "progress/", "reward_scaler/moments/")
+from jaxrl_assist.storage.migrations import migrate
 
 
 def save_checkpoint(path: Path, state: State, **about: Any) -> None:
-    arrays = {_name(at): np.asarray(_raw(x)) for at, x in jax.tree.leaves_with_path(state)}
+    """Write `state`, with `about` in its header, in place of any file at `path`."""
+    arrays = {name: np.asarray(_raw(x)) for name, x in _by_name(state).items()}
     write_archive(path, {"format": FORMAT} | about, arrays)
 
 
-def load_checkpoint(path: Path, like: State) -> tuple[State, dict[str, Any]]:
-    """A state with the structure, shapes and types of `like`, and what was saved about it."""
+def load_checkpoint(path: Path, like: State, space: Any = None) -> tuple[State, dict[str, Any]]:
+    """Read a checkpoint of any format.
+
+    Args:
+        like: a state with the structure, shapes and types that the stored one must have.
+        space: the environment's observation space, which a migration may need.
+
+    Returns:
+        The state, and what was saved about it.
+    """
     about, arrays = read_archive(path, FORMAT)
-    return _restore(path, arrays, like, ("",)), about
+    return _restore(path, migrate(about["format"], arrays, _by_name(like), space), like), about
 
 
 def load_learned(path: Path, state: State) -> State:
-    """`state` with the networks, optimisers and normalisers of a checkpoint in place of its own."""
-    return _restore(path, read_archive(path, FORMAT)[1], state, LEARNED)
+    """`state` with what a checkpoint's run learned, such as its networks, in place of its own."""
+    about, arrays = read_archive(path, FORMAT)
+    own = tuple(f"state/{part}/" for part in per_run_paths(state))
+    return _restore(path, migrate(about["format"], arrays, {}), state, own)
 
 
-def _restore(path: Path, arrays: dict[str, Any], like: State, parts: tuple[str, ...]) -> State:
-    prefixes = tuple(f"state/{part}" for part in parts)
-
-    def restore(at: Any, leaf: Any) -> Any:
-        if not _name(at).startswith(prefixes):
+def _restore(path: Path, arrays: dict[str, Any], like: State, skip: tuple[str, ...] = ()) -> State:
+    def restore(name: str, leaf: Any) -> Any:
+        if f"{name}/".startswith(skip):
             return leaf
         wanted = jax.eval_shape(_raw, leaf) if _is_key(leaf) else leaf
-        found = arrays.pop(_name(at), None)
+        found = arrays.pop(name, None)
         if found is not None and found.dtype.kind == "V":  # how NumPy stores bfloat16
             found = found.view(wanted.dtype)
         if found is None or (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
-            raise ValueError(f"{path} does not fit this agent: {_name(at)} differs")
+            raise ValueError(f"{path} does not fit this agent: {name} differs")
         return jax.random.wrap_key_data(found, dtype=leaf.dtype) if _is_key(leaf) else found
 
-    state = jax.tree.map_with_path(restore, like)
-    if extra := [name for name in arrays if name.startswith(prefixes)]:
+    state = jax.tree.map_with_path(lambda at, leaf: restore(_name(at), leaf), like)
+    if extra := [name for name in arrays if not f"{name}/".startswith(skip)]:
         raise ValueError(f"{path} does not fit this agent, which has no {extra[0]}")
     return state
+
+
+def _by_name(state: State) -> dict[str, Any]:
+    return {_name(at): x for at, x in jax.tree.leaves_with_path(state)}
 
 
 def _name(path: Any) -> str:

@@ -199,6 +199,8 @@ def _check_same(run: PathLike, stored: dict[str, Any], given: dict[str, Any]) ->
     if stored["format"] == 1 and (stored["env"] is None or stored["env_options"].get("server")):
         # That format recorded neither wrappers and what they wrap, nor a server's own options.
         old = new | {key: x for key, x in old.items() if x is not None and key != "wrappers"}
+    if old.get("precision") == "auto" and new.get("precision") in ("float32", "mixed"):
+        old["precision"] = new["precision"]  # that run did not record which it had
     for key in old | new:
         if old.get(key) != new.get(key):
             raise ValueError(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrl_algorithms.resources import cores
 from jaxrl_algorithms.tabular import (
     LEARNERS,
     FiniteMDP,
@@ -58,7 +59,7 @@ def run_all(
         # A batch holds all its runs' tables, curves and noise at once, and copies of them.
         need = 16 * (mdp.probabilities.size + shaped.episodes + shaped.episode_length)
         brief = MAX_BLOCK_STEPS // (shaped.episodes * shaped.episode_length)
-        most = max(1, min(memory // (need * parallel.cores()), brief, MAX_BLOCK))
+        most = max(1, min(memory // (need * cores()), brief, MAX_BLOCK))
         # Runs that may stop early would wait for each other in a batch.
         batch = blocks.plan(len(indices), min(most, 2 * BATCH), per_core=1)
         together = (

@@ -14,13 +14,12 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxrl_algorithms.agent import Agent, State
-from jaxrl_algorithms.tuning import parallel, stages
+from jaxrl_algorithms.tuning import overlap, parallel
 from jaxrl_assist.interrupts import uninterrupted
 from jaxrl_assist.storage.checkpoint import load_learned
 from jaxrl_assist.training.program import (
     CHUNK_SECONDS,
-    Program,
-    Start,
+    Initialiser,
     check_memory,
     next_chunk,
     pick,
@@ -53,7 +52,7 @@ class Loop(ABC):
         agent: Agent,
         seeds: list[Seed],
         bridge: Any,
-        start: Start | Program,
+        start: Initialiser,
         size: int,
         donates: bool,
     ) -> None:
@@ -156,10 +155,10 @@ class LockStepLoop(Loop):
 
     def __init__(self, agent: Agent, seeds: list[Seed], bridge: Any, alone: bool = True) -> None:
         size = parallel.block_size(len(seeds), lockstep=bool(bridge))
-        overlap = alone and not bridge and stages.can_overlap(agent, len(seeds))
-        self._program = program(agent, size, overlap)
-        super().__init__(agent, seeds, bridge, self._program, size, self._program.donates)
-        copied = size * state_bytes(self._program.like) if bridge else 0
+        spare_cores = alone and not bridge and overlap.has_spare_cores(len(seeds))
+        self._program = program(agent, size, spare_cores)
+        super().__init__(agent, seeds, bridge, self._program.start, size, self._program.donates)
+        copied = size * state_bytes(self._start.like) if bridge else 0
         self._chunk, self._seconds = 1, max(CHUNK_SECONDS, min(copied / COPY_RATE, LONGEST_CHUNK))
 
     def _advance(self, blocks: list[Block]) -> None:

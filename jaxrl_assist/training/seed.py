@@ -101,7 +101,8 @@ class LoggedSeed(Seed):
             return None
         state = None
         if (self.folder / CHECKPOINT).exists():
-            state, _ = load_checkpoint(self.folder / CHECKPOINT, like)
+            space = self._agent.env.observation_space
+            state, _ = load_checkpoint(self.folder / CHECKPOINT, like, space)
             self.iterations = int(state.iteration)
         elif (self.folder / POLICY).exists():
             raise FileNotFoundError(

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from jaxrl_algorithms.env import Step
 from jaxrl_algorithms.on_policy.advantage import gae, standardise, successor_values
-from jaxrl_algorithms.on_policy.losses import row_weights
+from jaxrl_algorithms.on_policy.base import row_weights
 
 compiled = jax.jit(gae)
 doubled = jax.jit(lambda obs, *rest: successor_values(lambda x: 2 * x, 2 * obs, *rest))
@@ -44,7 +44,7 @@ def test_it_is_the_discounted_sum_of_errors_to_the_end_of_the_episode(seed, gamm
 
 
 @given(st.integers(0, 2**31))
-def test_successors_are_rated_wherever_a_row_bootstraps(seed):
+def test_successors_are_valued_wherever_a_row_bootstraps(seed):
     rng = np.random.default_rng(seed)
     endings = rng.choice(list("........TLX"), (12, 3))
     obs, final_obs = rng.normal(size=(2, 12, 3)).astype(np.float32)

@@ -1,16 +1,20 @@
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
+import jaxrl_assist as ja
 from jaxrl_algorithms.env import Discrete
 from jaxrl_algorithms.networks.distributions import Categorical, Gaussian, draw_noise
-from jaxrl_algorithms.on_policy.losses import (
-    Targets,
-    clipped_loss,
-    cloning_loss,
-    row_weights,
-    value_loss,
+from jaxrl_algorithms.on_policy.base import row_weights
+from jaxrl_algorithms.on_policy.ppo import PPO, PolicyBatch, ValueBatch
+
+# PPO's losses, on networks whose outputs are their parameters.
+BARE = SimpleNamespace(
+    actor=SimpleNamespace(apply=lambda mean, _: Gaussian(mean, np.zeros(1))),
+    critic=SimpleNamespace(apply=lambda value, _: value),
 )
 
 
@@ -22,8 +26,8 @@ def test_the_clipped_loss_and_its_gradient_in_each_region():
     old = np.where(valid, stats.norm.logpdf(1) - np.log(ratio), -1e30)
 
     def loss(mean):
-        targets = Targets(np.ones((7, 1)), old, advantage, None, row_weights(valid))
-        return clipped_loss(Gaussian(mean, np.zeros(1)), targets, 0.2, 0.1)
+        batch = PolicyBatch(None, np.ones((7, 1)), old, advantage, row_weights(valid))
+        return PPO.policy_loss(BARE, mean, batch, ja.PPOConfig(clip=0.2, entropy_weight=0.1))
 
     (total, rows), gradient = jax.jit(jax.value_and_grad(loss, has_aux=True))(np.zeros((7, 1)))
     surrogate = np.mean([0.5, 1.1, 1.2, -0.8, -1.1, -1.5])
@@ -35,7 +39,7 @@ def test_the_clipped_loss_and_its_gradient_in_each_region():
 
 def test_the_value_loss_ignores_invalid_rows():
     weight = row_weights(np.array([True, True, False]))
-    loss, _ = value_loss(np.array([1.0, 3.0, 1e6]), np.zeros(3), weight)
+    loss, _ = PPO.value_loss(BARE, np.array([1.0, 3.0, 1e6]), ValueBatch(None, 0, weight), None)
     assert loss == pytest.approx((1 + 9) / 4)
 
 
@@ -45,7 +49,7 @@ def test_gaussians_agree_with_scipy():
     kl, _ = integrate.quad(lambda x: p.pdf(x) * (p.logpdf(x) - q.logpdf(x)), -10, 10)
     np.testing.assert_allclose(ours.log_prob(np.array([0.0, 1.0])), p.logpdf([0, 1]).sum(), 1e-6)
     np.testing.assert_allclose(ours.entropy(), 2 * p.entropy(), 1e-6)
-    assert cloning_loss(ours, other, np.ones(1))[0] == pytest.approx(2 * kl, rel=1e-5)
+    assert ours.kl(other)[0] == pytest.approx(2 * kl, rel=1e-5)
 
 
 def test_categoricals_agree_with_scipy_and_sample_in_proportion():

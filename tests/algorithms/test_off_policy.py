@@ -13,7 +13,6 @@ import pytest
 from scipy import stats
 
 import jaxrl_assist as ja
-from jaxrl_algorithms.off_policy.actor_critic import ActorCritic
 from jaxrl_algorithms.off_policy.exploration import ornstein_uhlenbeck
 from jaxrl_algorithms.off_policy.sac import squashed
 from jaxrl_assist.export.tracing import to_numpy
@@ -93,7 +92,7 @@ def test_restart_ends_the_n_step_windows():
 
 def test_the_actor_and_the_targets_wait_for_every_second_update():
     def moved(before, after):
-        pairs = zip(before.networks, after.networks, strict=True)
+        pairs = zip(vars(before.networks).values(), vars(after.networks).values(), strict=True)
         return [not jax.tree.all(jax.tree.map(np.array_equal, *pair)) for pair in pairs]
 
     start = warm()._replace(updates_due=jnp.float32(2), updates=jnp.uint32(2**32 - 2))
@@ -140,7 +139,7 @@ def test_the_squashed_density_is_right_and_stays_finite():
     assert np.isfinite(log_prob[1])
 
 
-def test_an_ensemble_learns_and_takes_the_proposal_that_its_critics_rate_best():
+def test_an_ensemble_learns_and_takes_the_proposal_that_its_critics_value_most():
     env = ja.Batched(Match(discrete=False), 16, time_limit=10)
     config = ja.DDPGConfig(
         **SMALL | {"hidden": (16, 16), "batch_size": 64},
@@ -161,14 +160,14 @@ def test_an_ensemble_learns_and_takes_the_proposal_that_its_critics_rate_best():
     np.testing.assert_allclose(action, Match.TARGETS, atol=0.15)
     np.testing.assert_allclose(to_numpy(agent.policy(state))(obs)[0], action, atol=1e-5)
 
-    networks = ActorCritic("ddpg", env, config, (None, None), outputs=1, critics=1)
+    networks = ja.parts.DDPG(env, config)
     actors, (critics,) = params = agent.policy(state).params
     rng = np.random.default_rng(0)
     features = {"cue": rng.normal(size=(64, 2)), "time": rng.normal(size=(64, 1))}
-    propose = jax.jit(jax.vmap(networks.actor.apply, (0, None)))
-    rate = jax.jit(jax.vmap(networks.critic.apply, (0, None)))
+    propose = jax.jit(jax.vmap(networks.actor.plain().apply, (0, None)))
+    q = jax.jit(jax.vmap(networks.critic.plain().apply, (0, None)))
     proposals = np.tanh(propose(actors, features))
-    best = np.argmax([np.mean(rate(critics, (features, x)), (0, 2)) for x in proposals], axis=0)
+    best = np.argmax([np.mean(q(critics, (features, x)), (0, 2)) for x in proposals], axis=0)
     chosen = jax.jit(lambda: networks.choose(params, features, jnp.tanh))()
     assert len(set(best)) > 1
     np.testing.assert_allclose(chosen, proposals[best, np.arange(64)], atol=1e-5)

@@ -5,8 +5,8 @@ import optax
 import pytest
 from scipy import stats
 
-from jaxrl_algorithms.optimise import Learner, adam, fit, shuffled, with_norm_limit
-from jaxrl_algorithms.tuning.keys import fast_key, tick
+from jaxrl_algorithms.optimise import fit_minibatches, new_learner, ppo_adam, with_norm_limit
+from jaxrl_algorithms.tuning.keys import fast_key, shuffled, split_by_counting
 
 KEY = fast_key(jax.random.key(0))
 shuffle = jax.jit(shuffled, static_argnums=(1, 2, 3))
@@ -39,7 +39,7 @@ def test_fit_with_flattened_adam_equals_a_plain_loop():
 
     @jax.jit
     def plain(params):
-        transform = optax.chain(optax.clip_by_global_norm(0.5), adam(0.1))
+        transform = optax.chain(optax.clip_by_global_norm(0.5), ppo_adam(0.1))
         state, errors = transform.init(params), []
         for rows in order:
             (error, _), gradient = jax.value_and_grad(loss, has_aux=True)(params, data[rows])
@@ -49,9 +49,9 @@ def test_fit_with_flattened_adam_equals_a_plain_loop():
 
     @jax.jit
     def ours(params, data):
-        transform = with_norm_limit(adam, 0.1, 0.5)
-        learner, metrics = fit(
-            loss, transform, Learner(params, transform.init(params)), data, order
+        transform = with_norm_limit(ppo_adam, 0.1, 0.5)
+        learner, metrics = fit_minibatches(
+            loss, transform, new_learner(params, transform), data, order
         )
         return learner.params, metrics["error"]
 
@@ -60,7 +60,7 @@ def test_fit_with_flattened_adam_equals_a_plain_loop():
 
 def test_counted_keys_never_repeat_and_draw_unrelated_numbers():
     def draw(key, _):
-        key, *keys = tick(key, 8)
+        key, *keys = split_by_counting(key, 8)
         keys = jax.numpy.concatenate(keys)
         return key, (jax.random.key_data(keys), jax.vmap(jax.random.uniform)(keys))
 

@@ -44,7 +44,11 @@ def test_each_phase_has_its_own_optimiser_and_number_of_steps(history):
 
     for iteration, (state, _) in enumerate(history()[:7], 1):
         assert (count(state.actor), count(state.critic)) == (2 * iteration, 4 * iteration)
-        assert count(state.actor_extra) == count(state.critic_extra) == iteration // 3 * 5 * 3 * 4
+        assert (
+            count(state.actor_auxiliary)
+            == count(state.critic_auxiliary)
+            == iteration // 3 * 5 * 3 * 4
+        )
 
 
 def test_the_store_holds_the_latest_rollouts_in_turn(history):
@@ -55,7 +59,7 @@ def test_the_store_holds_the_latest_rollouts_in_turn(history):
 
 def test_only_the_auxiliary_phase_trains_the_value_head(history):
     steps = history()
-    chex.assert_trees_all_equal(steps[0][0].actor_extra, steps[1][0].actor_extra)
+    chex.assert_trees_all_equal(steps[0][0].actor_auxiliary, steps[1][0].actor_auxiliary)
     assert steps[1][1]["auxiliary_head_loss"] == 0
     assert steps[-1][1]["auxiliary_head_loss"] < min(1e-3, steps[2][1]["auxiliary_head_loss"] / 10)
     assert steps[-1][1]["auxiliary_value_loss"] < 1e-3

@@ -1,13 +1,16 @@
 import functools
 
+import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxrl_assist as ja
+from jaxrl_algorithms.networks import MLP, Network, ValueHead
 from jaxrl_algorithms.tuning import parallel, products
-from jaxrl_algorithms.tuning.products import Products, product
+from jaxrl_algorithms.tuning.products import product
 from tests.probes import Match
 
 # (batch, inputs, outputs): between them, every arrangement of a product and of its gradients.
@@ -47,6 +50,21 @@ def test_products_and_their_gradients_are_as_exact_as_their_type(dtype, least, m
             assert least <= np.linalg.norm(got - exact) / np.linalg.norm(exact) < most
 
 
+def test_products_have_second_derivatives_in_both_modes():
+    ((x, w, _),) = factors((3, 9, 2))
+
+    def curvatures(dot):
+        def total(both):
+            return jnp.sin(dot(*both)).sum()
+
+        return jax.hessian(total)((x, w)), jax.grad(lambda x: jax.grad(total)((x, w))[1].sum())(x)
+
+    ours, plain = jax.jit(
+        lambda: [curvatures(f) for f in (functools.partial(product, "float32"), jnp.dot)]
+    )()
+    chex.assert_trees_all_close(ours, plain, atol=1e-5)
+
+
 def test_products_round_alike_under_vmap():
     (case,) = factors(SIZES[0])
     alone = functools.partial(with_gradients, "bfloat16")
@@ -67,8 +85,10 @@ def test_rounding_is_to_the_nearest_and_keeps_what_is_not_finite():
 
 
 def test_a_rounded_layer_has_gradients_in_64_bit_mode():
+    network = Network(MLP((4, 4)), ValueHead(), training=("bfloat16", 4))
+
     def total(x):
-        return Products("bfloat16", 4).inner(jnp.tanh(x), jnp.tanh(x)).sum()
+        return network.apply(network.new_params(jax.random.key(0), x), x).sum()
 
     with jax.enable_x64():
         assert jax.eval_shape(jax.grad(total), np.ones((4, 4))).dtype == np.float64
@@ -87,10 +107,13 @@ def test_auto_rounds_only_large_products_on_a_cpu_that_has_bfloat16(
     monkeypatch, batch, width, able, rounds
 ):
     monkeypatch.setattr(products, "_cpu_has_bfloat16", lambda: able)
-    w, dots = np.ones((width, width), np.float32), Products("auto", batch)
-    rounds &= jax.default_backend() == "cpu"
-    assert ("bf16" in str(jax.make_jaxpr(dots.inner)(w, w))) == rounds
-    assert "bf16" not in str(jax.make_jaxpr(dots.outer)(w, w))
+    precision = ja.PPOConfig(hidden=(width, width)).resolved().precision
+    network = Network(MLP((width, width)), nn.Dense(width), training=(precision, batch))
+    x = np.ones((batch, width), np.float32)
+    params = jax.eval_shape(network.new_params, jax.random.key(0), x)
+    # Of the three layers, only the one between the hidden layers may round.
+    rounded = str(jax.make_jaxpr(network.apply)(params, x)).count("bfloat16")
+    assert rounded == (rounds and jax.default_backend() == "cpu")
 
 
 def test_ppo_in_bfloat16_starts_from_a_ratio_of_one_and_has_a_float32_policy():
@@ -100,6 +123,6 @@ def test_ppo_in_bfloat16_starts_from_a_ratio_of_one_and_has_a_float32_policy():
     agent = ja.ppo(env, ja.PPOConfig(precision="bfloat16", **fields))
     step = parallel.jit(lambda key: agent.step(agent.init(key)), once=True).trace(jax.random.key(0))
     state, metrics = step.lower().compile()(jax.random.key(0))
-    assert "bf16" in str(step.jaxpr)
+    assert "bfloat16" in str(step.jaxpr)
     assert metrics["approx_kl"] < 1e-4
-    assert "bf16" not in str(jax.make_jaxpr(agent.policy(state))(state.collector.obs))
+    assert "bfloat16" not in str(jax.make_jaxpr(agent.policy(state))(state.collector.obs))

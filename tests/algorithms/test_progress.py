@@ -47,7 +47,7 @@ def test_the_critic_knows_what_is_left_to_win(name):
     if name != "recurrent-ppo":
         progress = encode(SPACE, state.progress, np.float32([[0, 0], [1, 0], [2, 0], [1, 1]]))
         features = np.hstack([np.zeros((4, 1)), progress])
-        values = Network(MLP((16,)), ValueHead()).output(state.critic.params, features)
+        values = Network(MLP((16,)), ValueHead()).apply(state.critic.params, features)
         np.testing.assert_allclose(values, [7 / 8, 3 / 4, 1 / 2, 0], atol=0.05)
     policy, obs = agent.policy(state), np.zeros((2, 1), np.float32)
     np.testing.assert_allclose(to_numpy(policy)(obs)[0], policy(obs)[0], atol=1e-5)

@@ -10,8 +10,9 @@ import pytest
 from jaxrl_algorithms.env import Box, Discrete
 from jaxrl_algorithms.networks import recurrent as memory
 from jaxrl_algorithms.on_policy import recurrent_ppo
+from jaxrl_algorithms.on_policy.ppo import PolicyBatch
 from jaxrl_algorithms.task import Batched
-from jaxrl_algorithms.tuning import parallel
+from jaxrl_algorithms.tuning import parallel, recurrence
 
 
 class Recall:
@@ -43,70 +44,66 @@ def trained(cell, refresh):
         learning_rate=0.02,
         normalise_observations=False,
     )
-    agent = recurrent_ppo.recurrent_ppo(Batched(Recall(), 16, time_limit=9), config)
-    first, *branches = (
-        parallel.jit(f, once=True) for f in (agent.stages.first, *agent.stages.branches)
-    )
-    stages = agent.stages._replace(first=first, branches=branches)
-    state = parallel.jit(agent.init, once=True)(jax.random.key(0))
+    algorithm = Probed(Batched(Recall(), 16, time_limit=9), config)
+    state = parallel.jit(algorithm.init, once=True)(jax.random.key(0))
+    step = parallel.jit(algorithm.step, once=True)
     for _ in range(25):
-        state, metrics = stages.step(state)
-    return agent, stages, state, metrics
+        state, metrics = step(state)
+    return algorithm, state, metrics
+
+
+class Probed(recurrent_ppo.RecurrentPPO):
+    """Reports the rollout, and the log-probabilities that learning first computes of it."""
+
+    def update_actor(self, state, rollout, advantage, minibatches):
+        def error(carry):
+            inputs = memory.Sequences(rollout.features, rollout.steps.restarted, carry)
+            batch = self.rows(PolicyBatch(inputs, rollout.action, rollout.log_prob, None, None))
+            policy = self.actor.apply(state.actor.params, batch.inputs)
+            return jnp.abs(policy.log_prob(batch.action) - batch.log_prob).max()
+
+        errors = error(rollout.carry), error(jax.tree.map(jnp.zeros_like, rollout.carry))
+        seen = {"errors": errors, "rollout": rollout, "carry": state.collector.carry}
+        state, metrics = super().update_actor(state, rollout, advantage, minibatches)
+        return state, metrics | seen
 
 
 BOTH = pytest.mark.parametrize(("cell", "refresh"), [("lstm", False), ("gru", True)])
 
 
-@pytest.fixture(autouse=True)
-def always_staged(monkeypatch):
-    monkeypatch.setattr(recurrent_ppo.on_policy, "MIN_OVERLAPPED_ROWS", 0)
-
-
-def replayed(agent, params, replay, starts):
-    """The log-probabilities of a rollout's actions, computed as learning computes them."""
-    network = agent.init.args[0].actor
-    policy = jax.jit(network.output)(params, replay.lesson.inputs._replace(carry=starts))
-    return policy.log_prob(replay.lesson.targets.action)
-
-
 @BOTH
 def test_it_learns_what_needs_memory(cell, refresh):
-    assert trained(cell, refresh)[3]["episode_return"] > 0.9  # 0.5 with no memory
+    assert trained(cell, refresh)[2]["episode_return"] > 0.9  # 0.5 with no memory
 
 
 @BOTH
 def test_replayed_log_probabilities_equal_the_rollouts(cell, refresh):
-    agent, stages, state, _ = trained(cell, refresh)
-    state, replay, _ = stages.first(state)
-    recorded = replay.lesson.targets.log_prob
-    assert replay.lesson.inputs.restarted[:, :-1].any()
-    again = replayed(agent, state.actor.params, replay, replay.actor_starts)
-    np.testing.assert_allclose(again, recorded, atol=1e-5)
-    blank = jax.tree.map(np.zeros_like, replay.actor_starts)
-    assert np.abs(replayed(agent, state.actor.params, replay, blank) - recorded).max() > 0.1
+    seen = trained(cell, refresh)[2]
+    assert seen["rollout"].steps.restarted[:4].any()  # inside a sequence
+    with_memory, with_none = seen["errors"]
+    assert with_memory < 1e-5
+    assert with_none > 0.1
 
 
 @BOTH
 def test_memory_is_wiped_where_an_episode_starts(cell, refresh):
-    state = trained(cell, refresh)[2]
-    for carry in (*state.collector.carry, *state.critic_extra):
+    state = trained(cell, refresh)[1]
+    for carry in (*state.collector.carry, *state.critic.carry):
         np.testing.assert_array_equal(np.any(carry, axis=1), state.collector.episode_length > 0)
 
 
 @BOTH
 def test_a_refresh_leaves_the_memory_that_the_new_parameters_would_have(cell, refresh):
-    agent, stages, state, _ = trained(cell, refresh)
-    state, replay, _ = stages.first(state)
-    changes, _ = stages.branches[0](state, replay)
-    expected = state.collector.carry
+    algorithm, state, seen = trained(cell, refresh)
+    expected, rollout = seen["carry"], jax.device_get(seen["rollout"])
     if refresh:
-        act = jax.jit(agent.policy(state).behaviour.act)
-        expected = tuple(np.asarray(x)[:16] for x in replay.actor_starts)
-        for features, restarted in zip(*map(np.asarray, replay[1:3]), strict=True):
-            _, expected = act(changes["actor"].params, features, expected)
+        act = jax.jit(algorithm.policy(state).behaviour.act)
+        expected = tuple(x[0] for x in rollout.carry)
+        for features, restarted in zip(rollout.features, rollout.steps.restarted, strict=True):
+            _, expected = act(state.actor.params, features, expected)
             expected = tuple(np.where(restarted[:, None], 0, x) for x in expected)
-        assert not np.allclose(expected, state.collector.carry, atol=1e-4)
-    chex.assert_trees_all_close(changes["collector"].carry, expected, atol=1e-5)
+        assert not np.allclose(expected, seen["carry"], atol=1e-4)
+    chex.assert_trees_all_close(state.collector.carry, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", memory.CELLS)
@@ -116,11 +113,11 @@ def test_the_hand_written_gradient_is_that_of_the_loop(name):
     carry, restarted = tuple(rng.normal(size=(cell.parts, 2, 3))), rng.random((6, 2)) < 0.3
 
     def gradient(unroll):
-        loss = lambda w, x, c: jnp.sin(unroll(cell, w, x, restarted, c)).sum()  # noqa: E731
+        loss = lambda w, x, c: jnp.sin(unroll(cell.step, w, (x, 1.0 * restarted), c)[0]).sum()  # noqa: E731
         return parallel.jit(jax.grad(loss, (0, 1, 2)), once=True)(recall, given, carry)
 
-    automatic = gradient(lambda *args: memory._forward(*args)[0])
-    chex.assert_trees_all_close(gradient(memory._unroll), automatic, atol=1e-5)
+    automatic = gradient(lambda *args: recurrence.scan_recurrence(*args)[1][2])
+    chex.assert_trees_all_close(gradient(recurrence.unroll), automatic, atol=1e-5)
 
 
 def test_the_cells_are_those_of_flax():

@@ -22,7 +22,7 @@ def learn(name, **fields):
 
 def test_the_on_policy_critic():
     state, _ = learn("ppo", normalise_rewards=False, epochs=4, minibatches=2)
-    values = Network(MLP((16,)), ValueHead()).output(state.critic.params, np.eye(3))
+    values = Network(MLP((16,)), ValueHead()).apply(state.critic.params, np.eye(3))
     np.testing.assert_allclose(values, VALUES, atol=0.03)
 
 

@@ -15,7 +15,7 @@ import jaxrl_assist as ja
 from jaxrl_assist.cli import main
 from jaxrl_assist.storage import folder
 from jaxrl_assist.storage.metrics import read_metrics
-from jaxrl_assist.training.asynchronous import compiled as halves
+from jaxrl_assist.training.asynchronous import compiled as asynchronous
 from jaxrl_assist.training.program import stack
 from jaxrl_bridges.remote.http_protocol import TOKEN, TOKEN_FILE
 from jaxrl_bridges.workers.table import TERMINATED, VALID
@@ -43,9 +43,9 @@ def agent(trigger):
     with ja.make(ENV, 5, runs=2, **options) as env:
         agent = ja.ddpg(env, CONFIG)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(halves, "LEARN_WIDTH", 3)
-            patch.setattr(halves, "ACT_WIDTH", 2)
-            halves.halves(agent)  # compiled once, and kept
+            patch.setattr(asynchronous, "LEARN_WIDTH", 3)
+            patch.setattr(asynchronous, "ACT_WIDTH", 2)
+            asynchronous.act_and_learn(agent)  # compiled once, and kept
         yield agent
 
 
@@ -202,12 +202,14 @@ def test_actions_follow_what_is_learned_and_noise_restarts_with_an_episode():
     returns = [row["episode_return"] for row in run.metrics[0] if row["episodes"]]
     assert returns[0] < 0.8 * LENGTH < 0.95 * LENGTH < returns[-1]
 
-    compiled = halves.halves(agent)
-    _, view, *_ = compiled.learn(stack([run.states[0]]), *compiled.no_steps)
-    rows = np.zeros((3, compiled.no_askers[1].shape[1]))
+    compiled = asynchronous.act_and_learn(agent)
+    _, view, *_ = compiled.learn(stack([run.states[0]]), *compiled.learn_padding)
+    rows = np.zeros((3, compiled.act_padding[1].shape[1]))
     rows[:, [TERMINATED, VALID]] = [[0, 1], [1, 1], [0, 0]]  # goes on, ended, lost
     memory = np.zeros(2, np.uint32), np.ones((5, 1), np.float32), np.zeros((5, 1), np.float32)
-    after = compiled.act(view, *memory, *halves.padded(compiled.no_askers, [4, 0, 2], rows))[1]
+    after = compiled.act(
+        view, *memory, *asynchronous.padded(compiled.act_padding, [4, 0, 2], rows)
+    )[1]
     assert after.ravel().tolist() == [0, 1, 0, 1, 1]
 
 

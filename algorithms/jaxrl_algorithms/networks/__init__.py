@@ -3,25 +3,68 @@
 Users bring their own torsos; the heads here fit them to an algorithm.
 """
 
+import contextlib
+import logging
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl_algorithms.config import Config, setting
 from jaxrl_algorithms.env import ActionSpace, Discrete, Obs, ObservationSpace, shaped_like
 from jaxrl_algorithms.networks.distributions import Categorical, Distribution, Gaussian, action_size
 from jaxrl_algorithms.normalise import encode, new_normaliser
-from jaxrl_algorithms.tuning.products import Layers
+from jaxrl_algorithms.tuning import products
 
+log = logging.getLogger(__name__)
+
+MAX_WIDTH = 2**20
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
     "relu": nn.relu,
     "silu": nn.silu,
 }
+
+
+class NetworkConfig(Config):
+    """The settings of an algorithm's default torsos."""
+
+    hidden: tuple[int, ...] = setting(
+        (64, 64), "widths of the default networks' layers", low=1, high=MAX_WIDTH
+    )
+    activation: str = setting("tanh", "of the default networks", choices=tuple(ACTIVATIONS))
+    precision: str = setting(
+        "auto",
+        "of products between hidden layers in training; mixed takes bfloat16 for wide ones, and "
+        "auto is mixed on a CPU that has bfloat16",
+        choices=("auto", "float32", "mixed", "bfloat16"),
+    )
+    normalise_observations: bool = setting(True, "by their running mean and spread")
+
+    def resolved(self) -> Self:
+        """This config with `precision="auto"` replaced by "mixed" or "float32".
+
+        Runs store the result, so they resume with the arithmetic that they began with. A run that
+        stored "auto" did not record what it used: it resumes with either.
+        """
+        if self.precision != "auto":
+            return self
+        return self.replace(precision=products.fastest_precision(self.hidden))
+
+    def warn_if_unused(self, *torsos: Any) -> None:
+        """Name the settings of the default torsos that were changed, if `torsos` replace all."""
+        default = type(self)().resolved()
+        names = ("hidden", "activation", "layer_norm")
+        changed = [x for x in names if getattr(self, x, None) != getattr(default, x, None)]
+        changed += ["precision"] * (self.precision == "bfloat16")
+        if changed and all(torso is not None for torso in torsos):
+            log.warning(
+                "only the default torsos use %s, and yours replace them", ", ".join(changed)
+            )
 
 
 def flatten(features: Any) -> Array:
@@ -35,11 +78,6 @@ def example_features(space: ObservationSpace) -> Obs:
     return encode(space, new_normaliser(space, enabled=False), obs)
 
 
-def layer_widths(space: ObservationSpace, hidden: tuple[int, ...]) -> tuple[int, ...]:
-    """Of a default torso, its input included."""
-    return sum(action_size(leaf) for leaf in jax.tree.leaves(space)), *hidden
-
-
 def scaled_uniform(gain: float) -> nn.initializers.Initializer:
     """Weights as large as those of an orthogonal matrix times `gain`, without compiling its QR."""
 
@@ -50,26 +88,24 @@ def scaled_uniform(gain: float) -> nn.initializers.Initializer:
     return draw
 
 
-def linear(size: int, gain: float, dot: Any = None) -> nn.Dense:
-    return nn.Dense(size, kernel_init=scaled_uniform(gain), dot_general=dot)
-
-
-class MLP(Layers):
-    """The default torso."""
+class MLP(nn.Module):
+    """The default torso: dense layers of the widths `hidden`, each with its activation."""
 
     hidden: tuple[int, ...] = (64, 64)
     activation: str = "tanh"
+    layer_norm: bool = False
+    kernel_init: nn.initializers.Initializer | None = None
 
     @nn.compact
     def __call__(self, features: Obs) -> Array:
         x = flatten(features)
-        for depth, size in enumerate(self.hidden):
-            x = linear(size, math.sqrt(2), self.dot(inner=depth > 0))(x)
-            x = ACTIVATIONS[self.activation](x)
+        for size in self.hidden:
+            x = nn.Dense(size, kernel_init=self.kernel_init or scaled_uniform(math.sqrt(2)))(x)
+            x = ACTIVATIONS[self.activation](nn.LayerNorm()(x) if self.layer_norm else x)
         return x
 
 
-class PolicyHead(Layers):
+class PolicyHead(nn.Module):
     """Features to an action distribution. A Gaussian's spread does not depend on the state."""
 
     space: ActionSpace
@@ -77,48 +113,70 @@ class PolicyHead(Layers):
 
     @nn.compact
     def __call__(self, x: Array) -> Distribution:
-        out = linear(action_size(self.space), 0.01, self.dot())(x)
+        out = nn.Dense(action_size(self.space), kernel_init=scaled_uniform(0.01))(x)
         if isinstance(self.space, Discrete):
             return Categorical(out)
         fill = nn.initializers.constant(self.initial_log_std)
         return Gaussian(out, self.param("log_std", fill, out.shape[-1:], jnp.float32))
 
 
-class ValueHead(Layers):
+class ValueHead(nn.Module):
     """Features (..., width) to values (...)."""
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        return linear(1, 1.0, self.dot())(x)[..., 0]
+        return nn.Dense(1, kernel_init=scaled_uniform(1.0))(x)[..., 0]
 
 
 class Network(nn.Module):
-    """A torso and a head. It has no memory, but takes the calls of a network that has."""
+    """A torso and a head. `apply(params, features)` gives what the head makes of a batch.
+
+    It has no memory, but takes the calls of a network that has.
+
+    Attributes:
+        inputs: how many columns of the features it takes, if not all.
+        training: the config's precision and the rows of a gradient step, for which `apply` then
+            tunes its matrix products. None leaves them plain, as an exported policy needs.
+    """
 
     torso: nn.Module
     head: nn.Module
-    inputs: int | None = None  # how many of the features it takes, if not all
+    inputs: int | None = None
+    training: tuple[str, int] | None = None
 
     def __call__(self, features: Obs) -> Any:
-        return self.head(self.perceive(features))
+        return self.head(self.embed(features))
 
-    def perceive(self, features: Obs) -> Array:
+    def embed(self, features: Obs) -> Array:
+        """The torso's output, (batch, width)."""
         return self.torso(features if self.inputs is None else features[:, : self.inputs])
 
     def step(self, features: Obs, carry: Any) -> tuple[Any, Any]:
+        """(output, carry) for one step of each of a batch of episodes."""
         return self(features), carry
 
     @nn.nowrap
-    def blank(self, *batch: int) -> Any:
+    def initial_carry(self, *batch: int) -> Any:
         """The memory at an episode's start, with leaves of shape (*batch, ...)."""
         return None
 
     @nn.nowrap
-    def output(self, params: Any, inputs: Any) -> Any:
-        """What the head makes of a minibatch."""
-        return self.apply(params, inputs)
+    def new_params(self, key: Array, features: Obs) -> Any:
+        """Fresh parameters, for inputs shaped like the batch of one `features`."""
+        return self.init(key, features, self.initial_carry(1), method="step")
 
     @nn.nowrap
-    def advance(self, params: Any, features: Obs, carry: Any) -> Any:
-        """(output, carry) for one step of each of a batch of episodes."""
-        return self.apply(params, features, carry, method="step")
+    def plain(self) -> Self:
+        """The same network with plain float32 products."""
+        return self.clone(training=None)
+
+    @nn.nowrap
+    def apply(self, *args: Any, **kwargs: Any) -> Any:
+        tuned = self.training and products.arranged(*self.training, _is_between_hidden_layers)
+        with tuned or contextlib.nullcontext():
+            return super().apply(*args, **kwargs)
+
+
+def _is_between_hidden_layers(layer: nn.Dense) -> bool:
+    """Only these are rounded, so that observations and outputs keep their digits."""
+    return isinstance(layer.parent, MLP) and layer.name != "Dense_0"

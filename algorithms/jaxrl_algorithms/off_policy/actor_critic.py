@@ -1,9 +1,9 @@
 """What DDPG, TD3 and SAC share: critics of actions, and ensembles of actors and critics."""
 
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,145 +13,150 @@ from jax import Array
 from jaxrl_algorithms.agent import Metrics
 from jaxrl_algorithms.config import setting
 from jaxrl_algorithms.env import Box, Env, Obs
-from jaxrl_algorithms.networks import example_features
+from jaxrl_algorithms.networks import Network, example_features
 from jaxrl_algorithms.networks.distributions import action_size
-from jaxrl_algorithms.networks.q_networks import network
-from jaxrl_algorithms.off_policy.base import OffPolicyConfig, Rule
-from jaxrl_algorithms.off_policy.replay import Batch
-from jaxrl_algorithms.optimise import Learner, descend
+from jaxrl_algorithms.networks.torsos import Torso
+from jaxrl_algorithms.off_policy.base import OffPolicy, OffPolicyConfig
+from jaxrl_algorithms.off_policy.replay import ReplayBatch
+from jaxrl_algorithms.optimise import Learner, Optimizer, Params, adam, descend, new_learner
+from jaxrl_algorithms.state import Struct
 
 
-class ActorCriticConfig(OffPolicyConfig, kw_only=True):
+class ActorCriticConfig(OffPolicyConfig):
+    """The settings that DDPG, TD3 and SAC share."""
+
     ensemble: int = setting(
-        1, "actor-critic pairs; the agent takes the proposal that the critics rate best", low=1
+        1,
+        "actor-critic pairs; the agent takes the action that the critics value most",
+        low=1,
+        high=1024,
     )
 
 
-class Member(NamedTuple):
+class ActorCriticNetworks(Struct):
     """One actor with its critics. In an ensemble, every leaf has the leading axis `ensemble`."""
 
     actor: Learner
     critics: Learner  # of a list of parameters
-    target_critics: Any
-    own: Any  # DDPG's target actor, or SAC's temperature
+    target_critics: Params
 
 
-class ActorCritic:
-    """The networks' structure, and pure functions of their parameters. Actions are in [-1, 1].
+class ActorCritic(OffPolicy):
+    """An actor and critics of its actions. A subclass gives `new_member` and `learn_member`.
 
-    Args:
+    Attributes:
+        critics: how many critics an actor has.
         outputs: how many numbers the actor puts out for each dimension of the action.
     """
 
+    critics: ClassVar[int]
+    outputs: ClassVar[int] = 1
+
     def __init__(
         self,
-        name: str,
         env: Env,
-        config: ActorCriticConfig,
-        torsos: tuple[nn.Module | None, nn.Module | None],
-        outputs: int,
-        critics: int,
+        config: ActorCriticConfig | None = None,
+        *,
+        actor: Torso | None = None,
+        critic: Torso | None = None,
+        optimizer: Optimizer = adam,
     ) -> None:
-        space = env.action_space
+        super().__init__(env, config, optimizer)
+        name, space = type(self).__name__.lower(), env.action_space
         if not isinstance(space, Box):
             raise ValueError(f"{name} needs continuous actions: for discrete ones use dqn or ppo")
         if not np.isfinite([space.low, space.high]).all():
             raise ValueError(f"{name} needs finite action bounds, got {space.low} to {space.high}")
-        self.space, self.action_size = env.observation_space, action_size(space)
-        self.ensemble, self.critics = config.ensemble, critics
-        self.actor = network(config, torsos[0], outputs * self.action_size)
-        self.critic = network(config, torsos[1], 1)
+        self.config.warn_if_unused(actor, critic)
+        self.action_size, self.batches = action_size(space), self.config.ensemble
+        features, inputs = jax.eval_shape(self._examples)
+        self.actor = self.network("actor", actor, self.outputs * self.action_size, features)
+        self.critic = self.network("critic", critic, 1, inputs)
 
-    def new_member(self, descent: optax.GradientTransformation, key: Array) -> Member:
-        features = example_features(self.space)
+    def new_member(self, key: Array, transform: optax.GradientTransformation) -> Any:
+        """A fresh actor with its critics. A subclass adds what else it learns."""
+        features, inputs = self._examples()
         actor_key, *keys = jax.random.split(key, 1 + self.critics)
-        actor = self.actor.init(actor_key, features)
-        inputs = _joined(features, jnp.zeros((1, self.action_size)))
-        critics = [self.critic.init(key, inputs) for key in keys]
-        return Member(
-            actor=Learner(actor, descent.init(actor)),
-            critics=Learner(critics, descent.init(critics)),
+        critics = [self.critic.new_params(key, inputs) for key in keys]
+        return ActorCriticNetworks(
+            actor=new_learner(self.actor.new_params(actor_key, features), transform),
+            critics=new_learner(critics, transform),
             target_critics=jax.tree.map(jnp.copy, critics),
-            own=None,
         )
 
-    def values(self, critics: Any, features: Obs, action: Array) -> list[Array]:
-        """Each critic's values (batch,) within an update."""
-        return _values(self.critic.in_update, critics, features, action)
+    @abstractmethod
+    def learn_member(
+        self, state: Any, networks: Any, batch: ReplayBatch, key: Array
+    ) -> tuple[Any, Metrics]:
+        """One actor's `networks` after an update on `batch`, and scalar metrics."""
 
-    def least_value(self, critics: Any, features: Obs, action: Array) -> Array:
-        return jnp.stack(self.values(critics, features, action)).min(0)
+    def q_values(self, critics: Any, features: Obs, action: Array) -> Array:
+        """Q(s, a) under each of a list of parameters, (critics, batch)."""
+        return _q_values(self.critic, critics, features, action)
 
     def fit_critics(
-        self, descent: optax.GradientTransformation, critics: Learner, batch: Batch, ahead: Array
+        self, state: Any, critics: Learner, batch: ReplayBatch, next_value: Array
     ) -> tuple[Learner, Metrics]:
-        """One step towards the n-step return, where `ahead` (batch,) rates `batch.next_obs`."""
-        target = batch.reward + batch.discount * ahead
+        """One step towards y = r + discount x `next_value`, the value (batch,) of `next_obs`."""
+        target = batch.reward + batch.discount * next_value
 
-        def loss(params: Any, batch: Batch) -> tuple[Array, Metrics]:
-            values = jnp.stack(self.values(params, batch.obs, batch.action))
+        def loss(params: Any, batch: ReplayBatch) -> tuple[Array, Metrics]:
+            values = self.q_values(params, batch.obs, batch.action)
             error = ((values - target) ** 2).mean()
             return error, {"loss": error, "value": values.mean()}
 
-        return descend(loss, descent, critics, batch)
+        return descend(loss, self.transform(state), critics, batch)
 
-    def policy_params(self, members: Member) -> tuple[Any, Any]:
-        return members.actor.params, members.critics.params if self.ensemble > 1 else None
+    def new_networks(self, key: Array, transform: optax.GradientTransformation) -> Any:
+        if self.config.ensemble == 1:
+            return self.new_member(key, transform)
+        keys = jax.random.split(key, self.config.ensemble)
+        return jax.vmap(lambda key: self.new_member(key, transform))(keys)
 
-    def choose(self, params: Any, features: Obs, propose: Callable[[Any], Array]) -> Array:
-        """The action (batch, size), where `propose` makes one from an actor's output."""
+    def learn(self, state: Any, batch: ReplayBatch, key: Array) -> tuple[Any, Metrics]:
+        """Each member of an ensemble learns from a batch of its own."""
+        count = self.config.ensemble
+        if count == 1:
+            return self.learn_member(state, state.networks, batch, key)
+        batches = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), batch)
+        members = (state.networks, batches, jax.random.split(key, count))
+        networks, metrics = jax.lax.map(lambda own: self.learn_member(state, *own), members)
+        return networks, jax.tree.map(jnp.mean, metrics)
+
+    def policy_params(self, networks: Any) -> tuple[Any, Any]:
+        return networks.actor.params, networks.critics.params if self.config.ensemble > 1 else None
+
+    def choose(self, params: Any, features: Obs, propose: Callable[[Array], Array]) -> Array:
+        """The action (batch, size), where `propose` makes one from an actor's output.
+
+        Of an ensemble's proposals, it is the one with the highest mean value over all critics.
+        """
         actors, critics = params
 
         def proposal(actor: Any) -> Array:
-            return propose(self.actor.apply(actor, features))
+            return propose(self.actor.plain().apply(actor, features))
 
-        if self.ensemble == 1:
+        def mean_value(action: Array) -> Array:
+            values = jax.vmap(lambda own: _q_values(self.critic.plain(), own, features, action))
+            return values(critics).mean((0, 1))
+
+        if self.config.ensemble == 1:
             return proposal(actors)
-
-        def rating(action: Array) -> Array:
-            rate = jax.vmap(lambda own: _values(self.critic.apply, own, features, action))
-            return jnp.concatenate(rate(critics)).mean(0)
-
         proposals = jax.vmap(proposal)(actors)
-        return best_rated(proposals, jax.vmap(rating)(proposals))
+        best = jax.nn.one_hot(jax.vmap(mean_value)(proposals).argmax(0), len(proposals), axis=0)
+        return (proposals * best[..., None]).sum(0)
 
-    def for_each_member(self, rule: Rule) -> Rule:
-        """`rule`, whose `init` and `learn` are one member's, for the whole ensemble.
-
-        Members start from their own weights and learn from their own batches.
-        """
-        if self.ensemble == 1:
-            return rule
-
-        def init(config: Any, descent: Any, key: Array) -> Member:
-            keys = jax.random.split(key, self.ensemble)
-            return jax.vmap(lambda key: rule.init(config, descent, key))(keys)
-
-        def learn(
-            config: Any, descent: Any, members: Member, batch: Batch, key: Array, updates: Array
-        ) -> tuple[Member, Metrics]:
-            batches = jax.tree.map(lambda x: x.reshape(self.ensemble, -1, *x.shape[1:]), batch)
-            members, metrics = jax.lax.map(
-                lambda own: rule.learn(config, descent, *own, updates),
-                (members, batches, jax.random.split(key, self.ensemble)),
-            )
-            return members, jax.tree.map(jnp.mean, metrics)
-
-        return rule._replace(init=init, learn=learn, batches=self.ensemble)
+    def _examples(self) -> tuple[Obs, Any]:
+        features = example_features(self.env.observation_space)
+        return features, _critic_inputs(features, jnp.zeros((1, self.action_size)))
 
 
-def best_rated(proposals: Array, ratings: Array) -> Array:
-    """Of `proposals` (count, batch, size), those with the highest `ratings` (count, batch)."""
-    chosen = jax.nn.one_hot(ratings.argmax(0), len(proposals), axis=0)
-    return (proposals * chosen[..., None]).sum(0)
-
-
-def _joined(features: Obs, action: Array) -> Any:
+def _critic_inputs(features: Obs, action: Array) -> Any:
     """What a critic's torso takes: one vector if the observation is one, or else the pair."""
     if isinstance(features, Array) and features.ndim == 2:
         return jnp.concatenate([features, action], axis=1)
     return features, action
 
 
-def _values(apply: Callable[..., Array], critics: Any, features: Obs, action: Array) -> list[Array]:
-    return [apply(params, _joined(features, action))[:, 0] for params in critics]
+def _q_values(critic: Network, critics: Any, features: Obs, action: Array) -> Array:
+    return jnp.stack([critic.apply(x, _critic_inputs(features, action))[:, 0] for x in critics])

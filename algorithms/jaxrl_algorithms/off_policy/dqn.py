@@ -1,107 +1,129 @@
 """Deep Q-learning (Mnih et al. 2015), with double Q-learning (van Hasselt et al. 2016)."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl_algorithms.agent import Metrics, checked
+from jaxrl_algorithms.agent import Metrics
 from jaxrl_algorithms.config import setting
 from jaxrl_algorithms.env import Discrete, Env, Obs
 from jaxrl_algorithms.networks import example_features
-from jaxrl_algorithms.networks.q_networks import network
-from jaxrl_algorithms.off_policy.base import OffPolicyAgent, OffPolicyConfig, Rule, off_policy
-from jaxrl_algorithms.off_policy.replay import Batch
-from jaxrl_algorithms.optimise import Learner, Optimizer, descend
+from jaxrl_algorithms.networks.torsos import Torso
+from jaxrl_algorithms.off_policy.base import OffPolicy, OffPolicyAgent, OffPolicyConfig
+from jaxrl_algorithms.off_policy.replay import ReplayBatch
+from jaxrl_algorithms.optimise import Learner, Optimizer, Params, descend, flat_adam, new_learner
+from jaxrl_algorithms.state import Struct
 
 LOSSES = {"huber": optax.huber_loss, "mse": optax.squared_error}
 
 
-class DQNConfig(OffPolicyConfig, kw_only=True):
+class DQNConfig(OffPolicyConfig):
+    """DQN's settings."""
+
     tau: float = setting(1.0, "how far the target network moves when it does", high=1)
     target_period: int = setting(250, "updates between moves of the target network", low=1)
-    double: bool = setting(True, "let the online network choose the action that targets rate")
+    double: bool = setting(True, "let the online network choose the action that the target values")
     loss: str = setting("huber", "of the temporal-difference error", choices=tuple(LOSSES))
     epsilon_start: float = setting(1.0, "chance of a random action at the start", high=1)
     epsilon_end: float = setting(0.05, "chance of a random action in the end", high=1)
     epsilon_steps: float = setting(10_000.0, "environment steps over which that chance falls")
 
 
-class QNetworks(NamedTuple):
+class DQNNetworks(Struct):
+    """The Q-network that learns, and the older copy that gives its targets."""
+
     online: Learner
-    target: Any
+    target: Params
 
 
-def flat_adam(learning_rate: Any) -> optax.GradientTransformation:
-    """Adam on one long vector: fewer kernels, which is what small networks spend their time on."""
-    return optax.flatten(optax.adam(learning_rate))
+class DQN(OffPolicy):
+    """DQN as a class to extend. The arguments are those of `dqn`."""
+
+    config_class = DQNConfig
+
+    def __init__(
+        self,
+        env: Env,
+        config: DQNConfig | None = None,
+        *,
+        critic: Torso | None = None,
+        optimizer: Optimizer = flat_adam,
+    ) -> None:
+        super().__init__(env, config, optimizer)
+        if not isinstance(env.action_space, Discrete):
+            raise ValueError("dqn needs discrete actions: for continuous ones use ddpg, td3 or sac")
+        self.config.warn_if_unused(critic)
+        example = jax.eval_shape(lambda: example_features(env.observation_space))
+        self.critic = self.network("critic", critic, env.action_space.n, example)
+
+    def new_networks(self, key: Array, transform: optax.GradientTransformation) -> DQNNetworks:
+        params = self.critic.new_params(key, example_features(self.env.observation_space))
+        return DQNNetworks(new_learner(params, transform), jax.tree.map(jnp.copy, params))
+
+    def policy_params(self, networks: DQNNetworks) -> Params:
+        return networks.online.params
+
+    def best_action(self, params: Any, features: Obs) -> Array:
+        return self.critic.plain().apply(params, features).argmax(-1)
+
+    def explore(self, state: Any, key: Array, features: Obs, noise: Any) -> tuple[Array, None]:
+        return self.best_action(state.networks.online.params, features), None
+
+    def epsilon(self, state: Any) -> Array:
+        config = state.config
+        left = jnp.maximum(1 - self.steps_so_far(state) / jnp.maximum(config.epsilon_steps, 1), 0)
+        return config.epsilon_end + left * (config.epsilon_start - config.epsilon_end)
+
+    def learn(self, state: Any, batch: ReplayBatch, key: Array) -> tuple[DQNNetworks, Metrics]:
+        """One step of Q(s, a) towards y = r + gamma max_a' Q'(s', a'), where Q' is the target."""
+        config, networks = state.config, state.networks
+        next_q = self.critic.apply(networks.target, batch.next_obs)
+        if config.double:
+            chosen = self.critic.apply(networks.online.params, batch.next_obs).argmax(-1)
+            next_value = _at(next_q, chosen)
+        else:
+            next_value = next_q.max(-1)
+        target = batch.reward + batch.discount * next_value
+
+        def loss(params: Any, batch: ReplayBatch) -> tuple[Array, Metrics]:
+            value = _at(self.critic.apply(params, batch.obs), batch.action)
+            error = LOSSES[config.loss](value, target).mean()
+            return error, {"loss": error, "value": value.mean()}
+
+        online, metrics = descend(loss, self.transform(state), networks.online, batch)
+        moved = jax.lax.cond(
+            (state.updates + 1) % config.target_period == 0,
+            lambda target: optax.incremental_update(online.params, target, config.tau),
+            lambda target: target,
+            networks.target,
+        )
+        return networks._replace(online=online, target=moved), metrics
+
+
+def _at(q: Array, action: Array) -> Array:
+    """Of the values (batch, actions), those of `action` (batch,)."""
+    return (q * jax.nn.one_hot(action, q.shape[-1])).sum(-1)
 
 
 def dqn(
     env: Env,
     config: DQNConfig | None = None,
     *,
-    critic: nn.Module | None = None,
+    critic: Torso | None = None,
     optimizer: Optimizer = flat_adam,
 ) -> OffPolicyAgent:
     """DQN, for discrete actions.
 
     Args:
-        critic: a torso, from encoded observations (batch, ...) to features (batch, width).
-        optimizer: a function of the learning rate.
+        env: the environments to train in.
+        config: the settings; by default `DQNConfig()`.
+        critic: a Flax torso, from encoded observations (batch, ...) to features (batch, width).
+        optimizer: a function from the learning rate to an Optax optimiser.
+
+    Returns:
+        An agent for `train`.
     """
-    base = checked(env, config, DQNConfig)
-    space, action_space = env.observation_space, env.action_space
-    if not isinstance(action_space, Discrete):
-        raise ValueError("dqn needs discrete actions: for continuous ones use ddpg, td3 or sac")
-    q_network = network(base, critic, action_space.n)
-    values_of = q_network.in_update
-
-    def init(config: DQNConfig, descent: optax.GradientTransformation, key: Array) -> QNetworks:
-        params = q_network.init(key, example_features(space))
-        return QNetworks(Learner(params, descent.init(params)), jax.tree.map(jnp.copy, params))
-
-    def greedy(params: Any, features: Obs) -> Array:
-        return q_network.apply(params, features).argmax(-1)
-
-    def epsilon(config: DQNConfig, steps: Array) -> Array:
-        left = jnp.maximum(1 - steps / jnp.maximum(config.epsilon_steps, 1), 0)
-        return config.epsilon_end + left * (config.epsilon_start - config.epsilon_end)
-
-    def pick(values: Array, action: Array) -> Array:
-        return (values * jax.nn.one_hot(action, action_space.n)).sum(-1)
-
-    def learn(
-        config: DQNConfig,
-        descent: optax.GradientTransformation,
-        networks: QNetworks,
-        batch: Batch,
-        key: Array,
-        updates: Array,
-    ) -> tuple[QNetworks, Metrics]:
-        ahead = values_of(networks.target, batch.next_obs)
-        if base.double:
-            ahead = pick(ahead, values_of(networks.online.params, batch.next_obs).argmax(-1))
-        else:
-            ahead = ahead.max(-1)
-        target = batch.reward + batch.discount * ahead
-
-        def loss(params: Any, batch: Batch) -> tuple[Array, Metrics]:
-            value = pick(values_of(params, batch.obs), batch.action)
-            error = LOSSES[base.loss](value, target).mean()
-            return error, {"loss": error, "value": value.mean()}
-
-        online, metrics = descend(loss, descent, networks.online, batch)
-        moved = jax.lax.cond(
-            (updates + 1) % base.target_period == 0,
-            lambda target: optax.incremental_update(online.params, target, config.tau),
-            lambda target: target,
-            networks.target,
-        )
-        return QNetworks(online, moved), metrics
-
-    rule = Rule(init, learn, ("loss", "value"), lambda n: n.online.params, greedy, epsilon=epsilon)
-    return off_policy("dqn", env, base, rule, optimizer)
+    return DQN(env, config, critic=critic, optimizer=optimizer).agent("dqn")

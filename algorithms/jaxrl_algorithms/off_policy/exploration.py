@@ -8,6 +8,7 @@ from jax import Array
 
 
 def gaussian(key: Array, last: Array, correlation: float) -> Array:
+    """Standard normal noise with the shape of `last` (batch, size), and independent of it."""
     return jax.random.normal(key, last.shape, last.dtype)
 
 

@@ -10,19 +10,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax import Array
-from jax.typing import ArrayLike
 
 from jaxrl_algorithms.env import Discrete, Env, Obs, Step, shaped_like
 from jaxrl_algorithms.networks import flatten
 from jaxrl_algorithms.networks.distributions import action_size
-from jaxrl_algorithms.tuning.products import unfused
+from jaxrl_algorithms.resources import free_device_bytes
+from jaxrl_algorithms.tuning.keys import random_below
 
-MAX_CAPACITY = 2**30  # so that a cursor plus a batch of rows stays within int32
 
-
-class Batch(NamedTuple):
+class ReplayBatch(NamedTuple):
     """Transitions of up to n steps. Every leaf has the leading axis `batch`."""
 
     obs: Obs
@@ -32,21 +29,23 @@ class Batch(NamedTuple):
     next_obs: Obs
 
 
-class Replay(NamedTuple):
-    rows: Array  # (capacity, width): a Batch side by side, so a sample is one run of memory
+class ReplayBuffer(NamedTuple):
+    """The ring of transitions."""
+
+    rows: Array  # (capacity, width): a transition's numbers side by side
     cursor: Array  # the row to be written next
     size: Array
     growing: Array  # (num_envs, n - 1) rows still short of n steps; `capacity` stands for none
 
 
-def layout(env: Env) -> Batch:
+def layout(env: Env) -> ReplayBatch:
     """The shape and type of one transition."""
     obs, number = shaped_like(env.observation_space), jax.ShapeDtypeStruct((), np.float32)
     space = env.action_space
     if isinstance(space, Discrete):
-        return Batch(obs, shaped_like(space), number, number, obs)  # type: ignore[arg-type]
+        return ReplayBatch(obs, shaped_like(space), number, number, obs)  # type: ignore[arg-type]
     action = jax.ShapeDtypeStruct((action_size(space),), np.float32)
-    return Batch(obs, action, number, number, obs)  # type: ignore[arg-type]
+    return ReplayBatch(obs, action, number, number, obs)  # type: ignore[arg-type]
 
 
 def check_capacity(env: Env, capacity: int, n_steps: int) -> None:
@@ -56,7 +55,7 @@ def check_capacity(env: Env, capacity: int, n_steps: int) -> None:
             f"buffer_size ({capacity}) must be at least num_envs x n_steps "
             f"({env.num_envs} x {n_steps})"
         )
-    row, free = 4 * _width(layout(env)), _free_bytes()
+    row, free = 4 * _width(layout(env)), free_device_bytes()
     if capacity * row > free:
         raise ValueError(
             f"buffer_size {capacity:,} needs {capacity * row / 1e9:.1f} GB and only "
@@ -64,24 +63,31 @@ def check_capacity(env: Env, capacity: int, n_steps: int) -> None:
         )
 
 
-def empty(shapes: Batch, num_envs: int, capacity: int, n_steps: int) -> Replay:
+def empty(shapes: ReplayBatch, num_envs: int, capacity: int, n_steps: int) -> ReplayBuffer:
+    """A ring for `capacity` transitions of up to `n_steps` steps, with `shapes` from `layout`."""
     rows = jnp.zeros((capacity, _width(shapes)), jnp.float32)
     growing = jnp.full((num_envs, n_steps - 1), capacity, jnp.int32)
-    return Replay(rows, jnp.int32(0), jnp.int32(0), growing)
+    return ReplayBuffer(rows, jnp.int32(0), jnp.int32(0), growing)
 
 
 def add(
-    replay: Replay, env_ids: Array, obs: Obs, action: Array, step: Step, gamma: float
-) -> Replay:
+    replay: ReplayBuffer, env_ids: Array, obs: Obs, action: Array, step: Step, gamma: float
+) -> ReplayBuffer:
     """Store the valid rows of one step of the distinct environments `env_ids` (batch,).
 
-    An id of `num_envs` or more, on an invalid row, is padding.
+    Args:
+        env_ids: an id of `num_envs` or more, on an invalid row, is padding.
+        obs, action: what each environment showed, and what was chosen there, as in `ReplayBatch`.
+        step: what came of it.
+        gamma: the discount, which is applied as rewards are stored.
     """
     capacity, count = len(replay.rows), step.valid.sum(dtype=jnp.int32)
     place = replay.cursor + jnp.cumsum(step.valid, dtype=jnp.int32) - 1
     place = jnp.where(step.valid, place % capacity, capacity)
     discount = jnp.where(step.terminated, 0.0, gamma)
-    fresh = flatten(Batch(obs, action, step.reward, discount, step.final_obs)).astype(jnp.float32)
+    fresh = flatten(ReplayBatch(obs, action, step.reward, discount, step.final_obs)).astype(
+        jnp.float32
+    )
     rows, growing = replay.rows, replay.growing
     if growing.size:
         # A slow environment's rows may be overwritten before it reports again.
@@ -94,32 +100,23 @@ def add(
         growing = growing.at[env_ids].set(mine, mode="drop")
     rows = rows.at[place].set(fresh, mode="drop")
     cursor, size = (replay.cursor + count) % capacity, jnp.minimum(replay.size + count, capacity)
-    return Replay(rows, cursor, size, growing)
+    return ReplayBuffer(rows, cursor, size, growing)
 
 
-def cut(replay: Replay) -> Replay:
+def cut(replay: ReplayBuffer) -> ReplayBuffer:
     """End every transition where it stands, as the episodes in progress will not go on."""
     return replay._replace(growing=jnp.full_like(replay.growing, len(replay.rows)))
 
 
-def sample(replay: Replay, shapes: Batch, key: Array, count: int) -> Batch:
+def sample(replay: ReplayBuffer, shapes: ReplayBatch, key: Array, count: int) -> ReplayBatch:
     """`count` transitions, drawn uniformly with replacement from a ring that is not empty."""
-    # With the rows known first, their cache misses overlap.
-    chosen = unfused(jnp.ravel, random_below(key, replay.size, (count,)))
-    rows = replay.rows.at[chosen].get(mode="promise_in_bounds")
+    rows = replay.rows.at[random_below(key, replay.size, count)].get(mode="promise_in_bounds")
     leaves, structure = jax.tree.flatten(shapes)
     columns = jnp.split(rows, np.cumsum([_width(leaf) for leaf in leaves])[:-1], axis=1)
     pairs = zip(columns, leaves, strict=True)
     return jax.tree.unflatten(
         structure, [x.reshape(count, *leaf.shape).astype(leaf.dtype) for x, leaf in pairs]
     )
-
-
-def random_below(key: Array, bound: ArrayLike, shape: tuple[int, ...]) -> Array:
-    """Integers in [0, bound) by one multiplication, where `jax.random.randint` divides."""
-    if jax.local_device_count() > 1:  # jax 0.10 cannot compile `mulhi` under `shard_map`
-        return jax.random.randint(key, shape, 0, bound, jnp.int32)
-    return jnp.int32(jax.lax.mulhi(jax.random.bits(key, shape, jnp.uint32), jnp.uint32(bound)))
 
 
 def _lengthen(rows: Array, fresh: Array, obs_width: int) -> Array:
@@ -135,10 +132,3 @@ def _lengthen(rows: Array, fresh: Array, obs_width: int) -> Array:
 
 def _width(shapes: Any) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
-
-
-def _free_bytes() -> int:
-    device = jax.local_devices()[0].memory_stats()
-    if device and "bytes_limit" in device:
-        return device["bytes_limit"] - device["bytes_in_use"]
-    return psutil.virtual_memory().available

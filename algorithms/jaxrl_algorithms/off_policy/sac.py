@@ -3,28 +3,40 @@
 import math
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl_algorithms.agent import Metrics, checked
+from jaxrl_algorithms.agent import Metrics
 from jaxrl_algorithms.config import setting
 from jaxrl_algorithms.env import Env, Obs
 from jaxrl_algorithms.networks.distributions import Gaussian
-from jaxrl_algorithms.off_policy.actor_critic import ActorCritic, ActorCriticConfig, Member
-from jaxrl_algorithms.off_policy.base import OffPolicyAgent, OffPolicyState, Rule, off_policy
-from jaxrl_algorithms.off_policy.replay import Batch
-from jaxrl_algorithms.optimise import Learner, Optimizer, descend
+from jaxrl_algorithms.networks.torsos import Torso
+from jaxrl_algorithms.off_policy.actor_critic import (
+    ActorCritic,
+    ActorCriticConfig,
+    ActorCriticNetworks,
+)
+from jaxrl_algorithms.off_policy.base import OffPolicyAgent
+from jaxrl_algorithms.off_policy.replay import ReplayBatch
+from jaxrl_algorithms.optimise import Learner, Optimizer, adam, descend, new_learner
 
 LOG_STD_RANGE = (-20, 2)
 
 
-class SACConfig(ActorCriticConfig, kw_only=True):
+class SACConfig(ActorCriticConfig):
+    """SAC's settings. `temperature` is the paper's alpha."""
+
     temperature: float = setting(1.0, "weight of the entropy bonus at the start")
     learn_temperature: bool = setting(True, "move that weight so as to hold the target entropy")
     target_entropy: float = setting(-1.0, "for each dimension of the action", low=-math.inf)
+
+
+class SACNetworks(ActorCriticNetworks):
+    """The actor and the critics, with the log of the factor on the config's `temperature`."""
+
+    temperature: Learner
 
 
 def squashed(output: Array, noise: Array) -> tuple[Array, Array]:
@@ -39,69 +51,77 @@ def squashed(output: Array, noise: Array) -> tuple[Array, Array]:
     return jnp.tanh(x), log_prob - log_slope.sum(-1)
 
 
-def sac(
-    env: Env,
-    config: SACConfig | None = None,
-    *,
-    actor: nn.Module | None = None,
-    critic: nn.Module | None = None,
-    optimizer: Optimizer = optax.adam,
-) -> OffPolicyAgent:
-    """SAC, for continuous actions with finite bounds. The arguments are those of `ddpg`."""
-    base = checked(env, config, SACConfig)
-    networks = ActorCritic("sac", env, base, (actor, critic), outputs=2, critics=2)
-    size = networks.action_size
+class SAC(ActorCritic):
+    """SAC as a class to extend. The arguments are those of `ddpg`."""
 
-    def init(config: SACConfig, descent: optax.GradientTransformation, key: Array) -> Member:
-        log_factor = jnp.zeros((), jnp.float32)  # what learning has made of the temperature
-        own = Learner(log_factor, descent.init(log_factor))
-        return networks.new_member(descent, key)._replace(own=own)
+    config_class = SACConfig
+    critics = 2
+    outputs = 2  # a mean and a log standard deviation
 
-    def greedy(params: Any, features: Obs) -> Array:
-        return networks.choose(params, features, lambda output: jnp.tanh(output[:, :size]))
+    def new_member(self, key: Array, transform: optax.GradientTransformation) -> SACNetworks:
+        temperature = new_learner(jnp.zeros((), jnp.float32), transform)
+        return SACNetworks(**vars(super().new_member(key, transform)), temperature=temperature)
 
-    def explore(
-        state: OffPolicyState, key: Array, features: Obs, memory: None
-    ) -> tuple[Array, None]:
-        def propose(output: Array) -> Array:
-            return squashed(output, jax.random.normal(key, (len(output), size), output.dtype))[0]
+    def best_action(self, params: Any, features: Obs) -> Array:
+        return self.choose(params, features, lambda output: jnp.tanh(output[:, : self.action_size]))
 
-        return networks.choose(networks.policy_params(state.networks), features, propose), memory
+    def explore(self, state: Any, key: Array, features: Obs, noise: Any) -> tuple[Array, None]:
+        def sample(output: Array) -> Array:
+            normal = jax.random.normal(key, (len(output), self.action_size), output.dtype)
+            return squashed(output, normal)[0]
 
-    def learn(
-        config: SACConfig,
-        descent: optax.GradientTransformation,
-        member: Member,
-        batch: Batch,
-        key: Array,
-        updates: Array,
-    ) -> tuple[Member, Metrics]:
-        temperature = config.temperature * jnp.exp(member.own.params)
-        noise, next_noise = jax.random.normal(key, (2, base.batch_size, size), jnp.float32)
+        return self.choose(self.policy_params(state.networks), features, sample), None
 
-        output = networks.actor.in_update(member.actor.params, batch.next_obs)
+    def learn_member(
+        self, state: Any, networks: SACNetworks, batch: ReplayBatch, key: Array
+    ) -> tuple[SACNetworks, Metrics]:
+        """A step on each of the paper's J_Q, J_pi and J(alpha), and of the target critics."""
+        config, size, transform = state.config, self.action_size, self.transform(state)
+        alpha = config.temperature * jnp.exp(networks.temperature.params)
+        noise, next_noise = jax.random.normal(key, (2, config.batch_size, size), jnp.float32)
+
+        # The soft value of s' is min Q'(s', a') - alpha log pi(a' | s'), with a' drawn from pi.
+        output = self.actor.apply(networks.actor.params, batch.next_obs)
         action, log_prob = squashed(output, next_noise)
-        ahead = networks.least_value(member.target_critics, batch.next_obs, action)
-        ahead -= temperature * log_prob
-        critics, metrics = networks.fit_critics(descent, member.critics, batch, ahead)
+        next_q = self.q_values(networks.target_critics, batch.next_obs, action).min(0)
+        critics, metrics = self.fit_critics(
+            state, networks.critics, batch, next_q - alpha * log_prob
+        )
 
-        # The critics are taken from before their step, as in `ddpg`.
+        # The critics are taken from before their step, as in DDPG.
         def actor_loss(params: Any, obs: Obs) -> tuple[Array, Metrics]:
-            action, log_prob = squashed(networks.actor.in_update(params, obs), noise)
-            value = networks.least_value(member.critics.params, obs, action)
-            return (temperature * log_prob - value).mean(), {"entropy": -log_prob.mean()}
+            action, log_prob = squashed(self.actor.apply(params, obs), noise)
+            q = self.q_values(networks.critics.params, obs, action).min(0)
+            return (alpha * log_prob - q).mean(), {"entropy": -log_prob.mean()}
 
         def temperature_loss(log_factor: Array, entropy: Array) -> tuple[Array, Metrics]:
             return log_factor * (entropy - config.target_entropy * size), {}
 
-        actor, actor_metrics = descend(actor_loss, descent, member.actor, batch.obs)
-        own = member.own
-        if base.learn_temperature:
-            own, _ = descend(temperature_loss, descent, own, actor_metrics["entropy"])
-        targets = optax.incremental_update(critics.params, member.target_critics, config.tau)
-        metrics |= actor_metrics | {"temperature": temperature}
-        return Member(actor, critics, targets, own), metrics
+        actor, more = descend(actor_loss, transform, networks.actor, batch.obs)
+        temperature = networks.temperature
+        if config.learn_temperature:
+            temperature, _ = descend(temperature_loss, transform, temperature, more["entropy"])
+        targets = optax.incremental_update(critics.params, networks.target_critics, config.tau)
+        networks = networks._replace(
+            actor=actor, critics=critics, target_critics=targets, temperature=temperature
+        )
+        return networks, metrics | more | {"temperature": alpha}
 
-    names = ("loss", "value", "entropy", "temperature")
-    rule = Rule(init, learn, names, networks.policy_params, greedy, explore)
-    return off_policy("sac", env, base, networks.for_each_member(rule), optimizer)
+
+def sac(
+    env: Env,
+    config: SACConfig | None = None,
+    *,
+    actor: Torso | None = None,
+    critic: Torso | None = None,
+    optimizer: Optimizer = adam,
+) -> OffPolicyAgent:
+    """SAC, for continuous actions with finite bounds.
+
+    Args:
+        env, config, actor, critic, optimizer: as for `ddpg`.
+
+    Returns:
+        An agent for `train`.
+    """
+    return SAC(env, config, actor=actor, critic=critic, optimizer=optimizer).agent("sac")

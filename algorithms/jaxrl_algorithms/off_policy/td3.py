@@ -1,42 +1,66 @@
-"""TD3 (Fujimoto et al. 2018): DDPG with twin critics, a delayed actor and smoothed targets."""
+"""TD3 (Fujimoto et al. 2018): DDPG with twin critics, smoothed targets and a delayed actor."""
 
-import flax.linen as nn
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
-from jaxrl_algorithms.agent import checked
 from jaxrl_algorithms.config import setting
-from jaxrl_algorithms.env import Env
-from jaxrl_algorithms.off_policy.actor_critic import ActorCritic
-from jaxrl_algorithms.off_policy.base import OffPolicyAgent, off_policy
-from jaxrl_algorithms.off_policy.ddpg import DDPGConfig, deterministic_rule
-from jaxrl_algorithms.optimise import Optimizer
+from jaxrl_algorithms.env import Env, Obs
+from jaxrl_algorithms.networks.torsos import Torso
+from jaxrl_algorithms.off_policy.base import OffPolicyAgent
+from jaxrl_algorithms.off_policy.ddpg import DDPG, DDPGConfig, DDPGNetworks
+from jaxrl_algorithms.optimise import Optimizer, Params, adam
 
 
-class TD3Config(DDPGConfig, kw_only=True):
+class TD3Config(DDPGConfig):
+    """DDPG's settings, and TD3's own."""
+
     policy_delay: int = setting(2, "critic updates for each of the actor and the targets", low=1)
     target_noise: float = setting(0.2, "standard deviation of the noise on target actions")
     target_noise_clip: float = setting(0.5, "limit on that noise")
+
+
+class TD3(DDPG):
+    """TD3 as a class to extend. The arguments are those of `ddpg`."""
+
+    config_class = TD3Config
+    critics = 2  # clipped double Q-learning: the target takes the lower of their values
+
+    def target_action(self, state: Any, networks: DDPGNetworks, features: Obs, key: Array) -> Array:
+        """Target policy smoothing: mu'(s') plus clipped noise."""
+        config, action = state.config, super().target_action(state, networks, features, key)
+        noise = config.target_noise * jax.random.normal(key, action.shape, action.dtype)
+        noise = jnp.clip(noise, -config.target_noise_clip, config.target_noise_clip)
+        return jnp.clip(action + noise, -1, 1)
+
+    def actor_and_targets(
+        self, state: Any, networks: DDPGNetworks, new_critics: Params, features: Obs
+    ) -> tuple[Any, ...]:
+        """Delayed policy updates: these move only on every `policy_delay`-th update."""
+        return jax.lax.cond(
+            (state.updates + 1) % self.config.policy_delay == 0,
+            partial(super().actor_and_targets, state, networks, new_critics, features),
+            lambda: (networks.actor, networks.target_critics, networks.target_actor),
+        )
 
 
 def td3(
     env: Env,
     config: TD3Config | None = None,
     *,
-    actor: nn.Module | None = None,
-    critic: nn.Module | None = None,
-    optimizer: Optimizer = optax.adam,
+    actor: Torso | None = None,
+    critic: Torso | None = None,
+    optimizer: Optimizer = adam,
 ) -> OffPolicyAgent:
-    """TD3, for continuous actions with finite bounds. The arguments are those of `ddpg`."""
-    base = checked(env, config, TD3Config)
-    networks = ActorCritic("td3", env, base, (actor, critic), outputs=1, critics=2)
-    rule = deterministic_rule(networks, base, base.policy_delay, _smooth)
-    return off_policy("td3", env, base, rule, optimizer)
+    """TD3, for continuous actions with finite bounds.
 
+    Args:
+        env, config, actor, critic, optimizer: as for `ddpg`.
 
-def _smooth(config: TD3Config, key: Array, action: Array) -> Array:
-    noise = config.target_noise * jax.random.normal(key, action.shape, action.dtype)
-    noise = jnp.clip(noise, -config.target_noise_clip, config.target_noise_clip)
-    return jnp.clip(action + noise, -1, 1)
+    Returns:
+        An agent for `train`.
+    """
+    return TD3(env, config, actor=actor, critic=critic, optimizer=optimizer).agent("td3")

@@ -9,35 +9,27 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms.agent import Agent, Metrics, checked
-from jaxrl_algorithms.config import setting
+from jaxrl_algorithms.agent import Agent, Metrics
+from jaxrl_algorithms.config import check_divides, check_rows, setting
 from jaxrl_algorithms.env import Env, Obs, shaped_like
 from jaxrl_algorithms.networks import ValueHead, example_features
-from jaxrl_algorithms.on_policy import base as on_policy
-from jaxrl_algorithms.on_policy import ppo
-from jaxrl_algorithms.on_policy.base import OnPolicyState, Setup
-from jaxrl_algorithms.on_policy.losses import cloning_loss, value_loss
-from jaxrl_algorithms.on_policy.ppo import Lesson, PPOConfig
-from jaxrl_algorithms.optimise import (
-    Learner,
-    Loss,
-    Optimizer,
-    adam,
-    as_rows,
-    check_divides,
-    fit,
-    shuffled,
-)
-from jaxrl_algorithms.tuning.stages import Changes
+from jaxrl_algorithms.networks.torsos import Torso
+from jaxrl_algorithms.on_policy.advantage import standardise
+from jaxrl_algorithms.on_policy.ppo import PPO, PPOConfig, PPOState, ValueBatch
+from jaxrl_algorithms.optimise import Learner, Optimizer, Params, as_rows, fit_minibatches, ppo_adam
+from jaxrl_algorithms.state import Struct, per_run
+from jaxrl_algorithms.tuning.control import when
+from jaxrl_algorithms.tuning.keys import shuffled
 
 
-class PPGConfig(PPOConfig, kw_only=True):
+class PPGConfig(PPOConfig):
+    """PPO's settings, and those of the auxiliary phase."""
+
     epochs: int = setting(1, "the policy's passes over each rollout", low=1)
     value_epochs: int = setting(1, "the critic's passes over each rollout", low=1)
     policy_iterations: int = setting(32, "iterations from one auxiliary phase to the next", low=1)
@@ -51,153 +43,154 @@ class Store(NamedTuple):
     """The rollouts of the present policy phase. Leaves are (policy_iterations, rows, ...)."""
 
     obs: Obs  # not yet normalised, as the normaliser moves on
-    value: Array
+    value: Array  # the target
     weight: Array
 
 
-class Auxiliary(NamedTuple):
+class Auxiliary(Struct):
     """What a network keeps from one auxiliary phase to the next."""
 
-    head: Any  # parameters of the value head on the policy's torso; None for the critic
+    head: Params  # of the value head on the policy's torso; None for the critic
     optimizer_state: Any
-    metrics: Metrics  # of the latest phase; 0 before the first
+    metrics: Metrics = per_run()  # of the latest phase; 0 before the first
+
+
+class PPGState(PPOState):
+    """PPO's state, and that of the auxiliary phase."""
+
+    store: Store = per_run()
+    actor_auxiliary: Auxiliary
+    critic_auxiliary: Auxiliary
+
+
+class PPG(PPO):
+    """PPG as a class to extend. The arguments are those of `ppo`."""
+
+    config_class = PPGConfig
+
+    def check(self, *torsos: Torso | None) -> None:
+        super().check(*torsos)
+        config, rows = self.config, self.steps_per_iteration
+        minibatches = ("auxiliary_minibatches", config.auxiliary_minibatches)
+        check_divides(minibatches, ("num_envs x rollout_steps", rows))
+        for name in ("policy_iterations", "value_epochs", "auxiliary_epochs"):
+            check_rows(f"{name} x num_envs x rollout_steps", getattr(config, name) * rows)
+
+    def init(self, key: Array, run: ArrayLike = 0, config: Any = None) -> Any:
+        state = super().init(key, run, config)
+        key, head_key = jax.random.split(state.key)
+        example = example_features(self.env.observation_space)
+        head = ValueHead().init(head_key, self._torso_and_policy(state.actor.params, example)[0])
+        fresh, zero = self.transform(state, 0.0).init, jnp.zeros(())
+        shape = (self.config.policy_iterations, self.steps_per_iteration)
+        obs = jax.tree.map(jnp.zeros_like, shaped_like(self.space, *shape))
+        metrics = {"auxiliary_head_loss": zero, "clone_kl": zero}
+        return PPGState(
+            **vars(state._replace(key=key)),
+            store=Store(obs, jnp.zeros(shape), jnp.zeros(shape)),
+            actor_auxiliary=Auxiliary(head, fresh((state.actor.params, head)), metrics),
+            critic_auxiliary=Auxiliary(
+                None, fresh(state.critic.params), {"auxiliary_value_loss": zero}
+            ),
+        )
+
+    def step(self, state: Any) -> tuple[Any, Metrics]:
+        """An iteration of the policy phase, and then the auxiliary phase if the store is full."""
+        config = self.config
+        slot = state.iteration % config.policy_iterations
+        state, rollout, key, metrics = self.collect(state)
+        key, phase_key = jax.random.split(key)
+        estimate = self.estimate(state, state.critic, rollout, rollout.steps.reward)
+        advantage = standardise(estimate.advantage, rollout.weight)
+        rows = self.minibatches(key, max(config.epochs, config.value_epochs))
+        actor_rows, critic_rows = (
+            rows[: epochs * config.minibatches] for epochs in (config.epochs, config.value_epochs)
+        )
+        state, policy_metrics = self.update_actor(state, rollout, advantage, actor_rows)
+        critic, value_metrics = self.fit_critic(state, state.critic, rollout, estimate, critic_rows)
+
+        new = as_rows(Store(rollout.obs, estimate.target, rollout.weight))
+        store = jax.tree.map(lambda old, x: old.at[slot].set(x.astype(old.dtype)), state.store, new)
+        state = self.auxiliary_phase(state._replace(critic=critic, store=store), phase_key)
+        metrics |= state.actor_auxiliary.metrics | state.critic_auxiliary.metrics
+        return state, metrics | policy_metrics | value_metrics
+
+    def joint_loss(self, params: Any, batch: Any, config: Any) -> tuple[Array, Metrics]:
+        """L^joint = L^aux + clone_weight x KL(pi_old || pi), for the actor and its head."""
+        (features, target, weight), old_policy = batch
+        hidden, policy = self._torso_and_policy(params[0], features)
+        value: Any = ValueHead().apply(params[1], hidden)
+        auxiliary, kl = weight * (value - target) ** 2 / 2, weight * old_policy.kl(policy)
+        loss = auxiliary.mean() + config.clone_weight * kl.mean()
+        return loss, {"auxiliary_head_loss": auxiliary, "clone_kl": kl}
+
+    def auxiliary_phase(self, state: Any, key: Array) -> Any:
+        """Fit both networks to the store, if it has just filled."""
+
+        def stored() -> ValueBatch:
+            return ValueBatch(self.features(state, state.store.obs), *state.store[1:])
+
+        def fit_actor(params: Any, kept: Auxiliary) -> tuple[Any, Auxiliary]:
+            data = stored()
+            old_policy = jax.lax.map(lambda x: self.actor.apply(params, x).broadcast(), data.inputs)
+            both = Learner((params, kept.head), kept.optimizer_state)
+            both, metrics = self._fit_store(state, self.joint_loss, both, (data, old_policy), key)
+            return both.params[0], Auxiliary(both.params[1], both.optimizer_state, metrics)
+
+        def fit_critic(params: Any, kept: Auxiliary) -> tuple[Any, Auxiliary]:
+            critic = Learner(params, kept.optimizer_state)
+            critic, metrics = self._fit_store(state, self.value_loss, critic, stored(), key)
+            metrics = {f"auxiliary_{name}": x for name, x in metrics.items()}
+            return critic.params, Auxiliary(None, critic.optimizer_state, metrics)
+
+        def if_due(fit: Callable[..., Any], learner: Learner, kept: Auxiliary) -> Any:
+            due = state.iteration % self.config.policy_iterations == 0
+            params, kept = when(due, lambda x: fit(*x), (learner.params, kept))
+            return learner._replace(params=params), kept
+
+        actor, for_actor = if_due(fit_actor, state.actor, state.actor_auxiliary)
+        critic, for_critic = if_due(fit_critic, state.critic, state.critic_auxiliary)
+        return state._replace(
+            actor=actor, critic=critic, actor_auxiliary=for_actor, critic_auxiliary=for_critic
+        )
+
+    def _fit_store(self, state: Any, loss: Any, learner: Learner, data: Any, key: Array) -> Any:
+        """The auxiliary epochs on `data`, shaped like the store, and the last one's metrics."""
+        config, rollouts = state.config, self.config.policy_iterations
+        transform = self.transform(state, config.auxiliary_learning_rate)
+        rows, steps = rollouts * self.steps_per_iteration, rollouts * config.auxiliary_minibatches
+
+        def epoch(learner: Learner, key: Array) -> tuple[Learner, Metrics]:
+            minibatches = shuffled(key, rows, 1, steps)
+            own_loss = partial(loss, config=config)
+            return fit_minibatches(own_loss, transform, learner, as_rows(data), minibatches)
+
+        keys = jax.random.split(key, config.auxiliary_epochs)
+        learner, metrics = jax.lax.scan(epoch, learner, keys)
+        return learner, jax.tree.map(lambda x: x[-1], metrics)
+
+    def _torso_and_policy(self, params: Any, features: Obs) -> Any:
+        def both(network: Any) -> Any:
+            hidden = network.embed(features)
+            return hidden, network.head(hidden)
+
+        return self.actor.apply(params, method=both)
 
 
 def ppg(
     env: Env,
     config: PPGConfig | None = None,
     *,
-    actor: nn.Module | None = None,
-    critic: nn.Module | None = None,
-    optimizer: Optimizer = adam,
+    actor: Torso | None = None,
+    critic: Torso | None = None,
+    optimizer: Optimizer = ppo_adam,
 ) -> Agent:
-    """PPG. The arguments are those of `ppo`."""
-    setup = ppo.feedforward(env, checked(env, config, PPGConfig), actor, critic, optimizer)
-    check_divides(
-        ("auxiliary_minibatches", setup.config.auxiliary_minibatches),
-        ("num_envs x rollout_steps", setup.rows),
-    )
-    on_policy.check_rows("policy_iterations", setup.config.policy_iterations, setup.rows)
-    on_policy.check_rows("value_epochs", setup.config.value_epochs, setup.rows)
-    return on_policy.agent("ppg", setup, experience, improve_policy, improve_value, init)
+    """PPG, for continuous and discrete actions.
 
+    Args:
+        env, config, actor, critic, optimizer: as for `ppo`.
 
-def init(setup: Setup, key: Array, run: ArrayLike = 0, config: Any = None) -> OnPolicyState:
-    state = on_policy.init(setup, key, run, config)
-    key, head_key = jax.random.split(state.key)
-    example = example_features(setup.env.observation_space)
-    hidden, _ = _torso_and_policy(setup, state.actor.params, example)
-    head = ValueHead().init(head_key, hidden)
-    fresh, zero = on_policy.descent(setup, state, 0.0).init, jnp.zeros(())
-    shape = (setup.config.policy_iterations, setup.rows)
-    obs = jax.tree.map(jnp.zeros_like, shaped_like(setup.space, *shape))
-    metrics = {"auxiliary_head_loss": zero, "clone_kl": zero}
-    return state._replace(
-        key=key,
-        store=Store(obs, jnp.zeros(shape), jnp.zeros(shape)),
-        actor_extra=Auxiliary(head, fresh((state.actor.params, head)), metrics),
-        critic_extra=Auxiliary(None, fresh(state.critic.params), {"auxiliary_value_loss": zero}),
-    )
-
-
-def experience(setup: Setup, state: OnPolicyState) -> tuple[OnPolicyState, Any, Metrics]:
-    """PPO's, stored for the auxiliary phase, whose key goes with the lesson."""
-    config = setup.config
-    slot = state.iteration % config.policy_iterations
-    state, rollout, key, metrics = on_policy.gather(setup, state)
-    key, phase_key = jax.random.split(key)
-    lesson = ppo.lesson_of(setup, state, rollout, key, max(config.epochs, config.value_epochs))
-    new = Store(as_rows(rollout.obs), lesson.targets.value, lesson.targets.weight)
-    store = jax.tree.map(lambda old, x: old.at[slot].set(x.astype(old.dtype)), state.store, new)
-    return state._replace(store=store), (lesson, phase_key), metrics
-
-
-def improve_policy(
-    setup: Setup, state: OnPolicyState, data: tuple[Lesson, Array]
-) -> tuple[Changes, Metrics]:
-    lesson, key = data
-    changes, metrics = ppo.improve_policy(setup, state, _first(setup, lesson, setup.config.epochs))
-
-    def joint_loss(params: Any, batch: Any) -> tuple[Array, Metrics]:
-        features, target, weight, reference = batch
-        hidden, policy = _torso_and_policy(setup, params[0], features)
-        value: Any = ValueHead().apply(params[1], hidden)
-        head, rows = value_loss(value, target, weight)
-        clone, more = cloning_loss(reference, policy, weight)
-        loss = head + state.config.clone_weight * clone
-        return loss, {"auxiliary_head_loss": rows["value_loss"]} | more
-
-    def phase(params: Any, kept: Auxiliary) -> tuple[Any, Auxiliary]:
-        stored = _encoded(setup, state)
-        reference = jax.lax.map(lambda x: setup.actor.output(params, x).broadcast(), stored.obs)
-        learner = Learner((params, kept.head), kept.optimizer_state)
-        learner, metrics = _fit_stored(setup, state, joint_loss, learner, (*stored, reference), key)
-        params, head = learner.params
-        return params, Auxiliary(head, learner.optimizer_state, metrics)
-
-    actor, kept = _when_due(state, phase, changes["actor"], state.actor_extra)
-    return {"actor": actor, "actor_extra": kept}, metrics | kept.metrics
-
-
-def improve_value(
-    setup: Setup, state: OnPolicyState, data: tuple[Lesson, Array]
-) -> tuple[Changes, Metrics]:
-    lesson, key = data
-    lesson = _first(setup, lesson, setup.config.value_epochs)
-    changes, metrics = ppo.improve_value(setup, state, lesson)
-
-    def phase(params: Any, kept: Auxiliary) -> tuple[Any, Auxiliary]:
-        loss, learner = partial(ppo.critic_loss, setup), Learner(params, kept.optimizer_state)
-        learner, metrics = _fit_stored(setup, state, loss, learner, _encoded(setup, state), key)
-        metrics = {"auxiliary_value_loss": metrics["value_loss"]}
-        return learner.params, Auxiliary(None, learner.optimizer_state, metrics)
-
-    critic, kept = _when_due(state, phase, changes["critic"], state.critic_extra)
-    return {"critic": critic, "critic_extra": kept}, metrics | kept.metrics
-
-
-def _when_due(
-    state: OnPolicyState,
-    phase: Callable[[Any, Auxiliary], tuple[Any, Auxiliary]],
-    learner: Learner,
-    kept: Auxiliary,
-) -> tuple[Learner, Auxiliary]:
-    """Run `phase` on the parameters of `learner` if the store has just filled."""
-    due = state.iteration % state.config.policy_iterations == 0
-    # A loop of one pass or none: under `vmap` a `cond` would run the phase in every iteration.
-    params, kept = jax.lax.fori_loop(
-        0, due.astype(jnp.int32), lambda _, carry: phase(*carry), (learner.params, kept)
-    )
-    return learner._replace(params=params), kept
-
-
-def _fit_stored(
-    setup: Setup, state: OnPolicyState, loss: Loss, learner: Learner, stored: Any, key: Array
-) -> tuple[Learner, Metrics]:
-    """The auxiliary epochs on `stored`, shaped like the store, and the last one's metrics."""
-    config = state.config
-    descent = on_policy.descent(setup, state, config.auxiliary_learning_rate)
-    rollouts = config.policy_iterations
-
-    def epoch(learner: Learner, key: Array) -> tuple[Learner, Metrics]:
-        order = shuffled(key, rollouts * setup.rows, 1, rollouts * config.auxiliary_minibatches)
-        return fit(loss, descent, learner, as_rows(stored), order)
-
-    learner, metrics = jax.lax.scan(epoch, learner, jax.random.split(key, config.auxiliary_epochs))
-    return learner, jax.tree.map(lambda x: x[-1], metrics)
-
-
-def _first(setup: Setup, lesson: Lesson, epochs: int) -> Lesson:
-    return lesson._replace(order=lesson.order[: epochs * setup.config.minibatches])
-
-
-def _encoded(setup: Setup, state: OnPolicyState) -> Store:
-    return state.store._replace(obs=on_policy.features_of(setup, state, state.store.obs))
-
-
-def _torso_and_policy(setup: Setup, params: Any, features: Obs) -> Any:
-    def both(network: Any) -> Any:
-        hidden = network.perceive(features)
-        return hidden, network.head(hidden)
-
-    return setup.actor.apply(params, method=both)
+    Returns:
+        An agent for `train`.
+    """
+    return PPG(env, config, actor=actor, critic=critic, optimizer=optimizer).agent("ppg")

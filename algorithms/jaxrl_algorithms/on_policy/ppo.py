@@ -1,125 +1,204 @@
-"""Proximal policy optimisation (Schulman et al. 2017).
+"""Proximal policy optimisation (Schulman et al. 2017), with separate policy and value networks.
 
-An iteration is `experience`, then `improve_policy` and `improve_value` on what it brought.
+`PPO.step` is an iteration, the paper's Algorithm 1, and `clipped_surrogate` is its objective.
+A variant extends the class: see docs/algorithms/parts.md.
 """
 
 from functools import partial
 from typing import Any, NamedTuple
 
-import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from jaxrl_algorithms.agent import Agent, Metrics, checked
-from jaxrl_algorithms.config import setting
+from jaxrl_algorithms.agent import Agent, Metrics
+from jaxrl_algorithms.config import check_divides, setting
 from jaxrl_algorithms.env import Env
-from jaxrl_algorithms.networks import MLP, Network, PolicyHead, ValueHead
-from jaxrl_algorithms.on_policy import base as on_policy
+from jaxrl_algorithms.networks import ValueHead
+from jaxrl_algorithms.networks.torsos import Torso
 from jaxrl_algorithms.on_policy.advantage import gae, standardise, successor_values
-from jaxrl_algorithms.on_policy.base import OnPolicyConfig, OnPolicyState, Rollout, Setup
-from jaxrl_algorithms.on_policy.losses import Targets, clipped_loss, row_weights, value_loss
-from jaxrl_algorithms.optimise import Optimizer, adam, as_rows, check_divides, fit, shuffled
-from jaxrl_algorithms.tuning.stages import Changes
+from jaxrl_algorithms.on_policy.base import OnPolicy, OnPolicyConfig, OnPolicyState, Rollout
+from jaxrl_algorithms.optimise import Learner, Optimizer, as_rows, fit_minibatches, ppo_adam
+from jaxrl_algorithms.tuning.keys import shuffled
 
 
-class PPOConfig(OnPolicyConfig, kw_only=True):
+class PPOConfig(OnPolicyConfig):
+    """PPO's settings. `clip` is the paper's epsilon, and `entropy_weight` its c2."""
+
     gae_lambda: float = setting(0.95, "decay of the advantage trace", high=1)
     clip: float = setting(0.2, "how far the probability ratio may move from 1")
     entropy_weight: float = setting(0.0, "weight of the entropy bonus")
 
 
-class Lesson(NamedTuple):
-    """What an iteration learns from. `inputs` and `targets` have a leading axis of rows."""
+class PPOState(OnPolicyState):
+    """The critic, beside the `actor`, normalisers, episodes and `config` of an `OnPolicyState`.
+
+    A `Learner` is a network's parameters with its optimiser's state.
+    """
+
+    critic: Learner
+
+
+class Estimate(NamedTuple):
+    """What a critic makes of a rollout. Arrays have shape (time, num_envs)."""
+
+    advantage: Array
+    target: Array  # the return that the critic should predict
+    memory: Any = None  # a recurrent critic's
+
+
+class PolicyBatch(NamedTuple):
+    """The steps that the policy learns from. In a loss, leaves have shape (minibatch size, ...)."""
+
+    inputs: Any  # the normalised observations
+    action: Array
+    log_prob: Array  # of `action`, under the old policy that collected it
+    advantage: Array
+    weight: Array  # 1 as a rule; 0 for a step that a simulator lost, and then more for the rest
+
+
+class ValueBatch(NamedTuple):
+    """The same steps for a critic."""
 
     inputs: Any
-    targets: Targets
-    order: Array  # (epochs x minibatches, size): the rows of each gradient step
+    target: Array
+    weight: Array
+
+
+def clipped_surrogate(ratio: Array, advantage: Array, epsilon: float) -> Array:
+    """L^CLIP of each step (equation 7): min(r A, clip(r, 1 - epsilon, 1 + epsilon) A)."""
+    clipped = jnp.clip(ratio, 1 - epsilon, 1 + epsilon)
+    return jnp.minimum(ratio * advantage, clipped * advantage)
+
+
+class PPO(OnPolicy):
+    """PPO as a class to extend. The arguments are those of `ppo`.
+
+    `self.actor` and `self.critic` are the networks, which hold no parameters: those are in
+    `state.actor` and `state.critic`. Sizes are read from `self.config`, and floats from
+    `state.config`, so that `vmap` can sweep them.
+    """
+
+    config_class = PPOConfig
+
+    def __init__(
+        self,
+        env: Env,
+        config: PPOConfig | None = None,
+        *,
+        actor: Torso | None = None,
+        critic: Torso | None = None,
+        optimizer: Optimizer = ppo_adam,
+    ) -> None:
+        super().__init__(env, config, actor, optimizer)
+        self.critic = self.network("critic", critic, ValueHead(), self.space)
+        self.check(actor, critic)
+
+    def check(self, *torsos: Torso | None) -> None:
+        """Refuse sizes that do not fit together."""
+        rows = ("num_envs x rollout_steps", self.steps_per_iteration)
+        check_divides(("minibatches", self.config.minibatches), rows)
+        self.config.warn_if_unused(*torsos)
+
+    def init(self, key: Array, run: ArrayLike = 0, config: Any = None) -> Any:
+        state = super().init(key, run, config)
+        return PPOState(**vars(state), critic=self.new_critic(self.spare_key(key), state.config))
+
+    def new_critic(self, key: Array, config: PPOConfig) -> Learner:
+        """Fresh parameters for `self.critic`. A variant may keep any number of critics."""
+        return self.new_learner(self.critic, key, config)
+
+    def step(self, state: Any) -> tuple[Any, Metrics]:
+        """One iteration: act, estimate the advantages, and fit both networks to that rollout."""
+        # Run the policy for `rollout_steps` steps in each environment (`collect` is in base.py).
+        state, rollout, key, episode_metrics = self.collect(state)
+        estimate = self.estimate(state, state.critic, rollout, rollout.steps.reward)
+        advantage = standardise(estimate.advantage, rollout.weight)  # to mean 0 and variance 1
+        minibatches = self.minibatches(key, self.config.epochs)
+        state, policy_metrics = self.update_actor(state, rollout, advantage, minibatches)
+        critic, value_metrics = self.fit_critic(state, state.critic, rollout, estimate, minibatches)
+        return state._replace(critic=critic), episode_metrics | policy_metrics | value_metrics
+
+    def estimate(self, state: Any, critic: Any, rollout: Rollout, reward: Array) -> Estimate:
+        """Compute GAE advantages and value targets for `reward`, of shape (time, num_envs)."""
+        value, final_value, memory = self.values(critic, rollout)
+        steps, config = rollout.steps._replace(reward=reward), state.config
+        advantage = gae(steps, value, final_value, config.gamma, config.gae_lambda)
+        return Estimate(advantage, value + advantage, memory)
+
+    def values(self, critic: Any, rollout: Rollout) -> tuple[Array, Array, Any]:
+        """V(s_t) and V(s_t+1) for each step of the rollout, and the critic's memory: here None."""
+        value_fn = partial(self.critic.apply, critic.params)
+        value = value_fn(as_rows(rollout.features)).reshape(rollout.log_prob.shape)
+        truncated = rollout.steps.truncated
+        return value, successor_values(value_fn, value, rollout.final_features, truncated), None
+
+    def minibatches(self, key: Array, epochs: int) -> Array:
+        """The rows of each gradient step, (epochs x minibatches, size). An epoch has each once."""
+        return shuffled(key, self.steps_per_iteration, epochs, self.config.minibatches)
+
+    def policy_loss(self, params: Any, batch: PolicyBatch, config: Any) -> tuple[Array, Metrics]:
+        """-(L^CLIP + c2 x entropy) on a minibatch. Metrics may be left per step, to be averaged."""
+        policy, weight = self.actor.apply(params, batch.inputs), batch.weight
+        # The probability ratio r = pi(a | s) / pi_old(a | s). A lost step's is held at 1.
+        log_ratio = jnp.where(weight > 0, policy.log_prob(batch.action) - batch.log_prob, 0.0)
+        ratio = jnp.exp(log_ratio)
+        surrogate = weight * clipped_surrogate(ratio, batch.advantage, config.clip)
+        entropy = weight * policy.entropy()
+        loss = -jnp.mean(surrogate + config.entropy_weight * entropy)
+        approx_kl = weight * (ratio - 1 - log_ratio)  # estimates KL(pi_old || pi)
+        return loss, {"policy_loss": -surrogate, "entropy": entropy, "approx_kl": approx_kl}
+
+    def value_loss(self, params: Any, batch: ValueBatch, config: Any) -> tuple[Array, Metrics]:
+        """L^VF on a minibatch: half the squared error of the critic."""
+        error = self.critic.apply(params, batch.inputs) - batch.target
+        loss = batch.weight * error * error / 2
+        return loss.mean(), {"value_loss": loss}
+
+    def update_actor(
+        self, state: Any, rollout: Rollout, advantage: Array, minibatches: Array
+    ) -> tuple[Any, Metrics]:
+        """The state after a gradient step on `policy_loss` for each minibatch, and its metrics."""
+        inputs, weight = rollout.features, rollout.weight
+        batch = PolicyBatch(inputs, rollout.action, rollout.log_prob, advantage, weight)
+        actor, metrics = self._fit(state, self.policy_loss, state.actor, batch, minibatches)
+        return state._replace(actor=actor), metrics
+
+    def fit_critic(
+        self, state: Any, critic: Any, rollout: Rollout, estimate: Estimate, minibatches: Array
+    ) -> tuple[Learner, Metrics]:
+        """`critic` after a gradient step on `value_loss` for each minibatch, and its metrics."""
+        batch = ValueBatch(rollout.features, estimate.target, rollout.weight)
+        return self._fit(state, self.value_loss, critic, batch, minibatches)
+
+    def _fit(self, state: Any, loss: Any, learner: Any, batch: Any, minibatches: Array) -> Any:
+        loss = partial(loss, config=state.config)
+        transform = self.transform(state, state.config.learning_rate)  # by default, Adam
+        return fit_minibatches(loss, transform, learner, self.rows(batch), minibatches)
+
+    def rows(self, batch: Any) -> Any:
+        """Leaves (time, num_envs, ...) as the rows that `minibatches` numbers: a step each."""
+        return as_rows(batch)
 
 
 def ppo(
     env: Env,
     config: PPOConfig | None = None,
     *,
-    actor: nn.Module | None = None,
-    critic: nn.Module | None = None,
-    optimizer: Optimizer = adam,
+    actor: Torso | None = None,
+    critic: Torso | None = None,
+    optimizer: Optimizer = ppo_adam,
 ) -> Agent:
-    """PPO with separate policy and value networks.
+    """PPO, for continuous and discrete actions.
 
     Args:
-        actor, critic: torsos, from encoded observations (batch, ...) to features (batch, width).
-        optimizer: a function of the learning rate.
+        env: the environments to train in.
+        config: the settings; by default `PPOConfig()`.
+        actor, critic: Flax torsos, from encoded observations (batch, ...) to features
+            (batch, width). By default each is an MLP of the config's `hidden` layers.
+        optimizer: a function from the learning rate to an Optax optimiser.
+
+    Returns:
+        An agent for `train`.
     """
-    setup = feedforward(env, checked(env, config, PPOConfig), actor, critic, optimizer)
-    return on_policy.agent("ppo", setup, experience, improve_policy, improve_value)
-
-
-def experience(setup: Setup, state: OnPolicyState) -> tuple[OnPolicyState, Lesson, Metrics]:
-    """Follow the policy, and work out what each step should teach."""
-    state, rollout, key, metrics = on_policy.gather(setup, state)
-    return state, lesson_of(setup, state, rollout, key, setup.config.epochs), metrics
-
-
-def lesson_of(
-    setup: Setup, state: OnPolicyState, rollout: Rollout, key: Array, epochs: int
-) -> Lesson:
-    """Rate a rollout with a critic that has no memory, and shuffle its steps into minibatches."""
-    rate = partial(setup.critic.output, state.critic.params)
-    value = rate(as_rows(rollout.features)).reshape(rollout.log_prob.shape)
-    final_value = successor_values(rate, value, rollout.final_features, rollout.steps.truncated)
-    targets = estimate(state.config, rollout, value, final_value)
-    order = shuffled(key, setup.rows, epochs, setup.config.minibatches)
-    return Lesson(as_rows(rollout.features), as_rows(targets), order)
-
-
-def estimate(config: PPOConfig, rollout: Rollout, value: Array, final_value: Array) -> Targets:
-    """Targets from the critic's values of each observation and its successor, (time, num_envs)."""
-    advantage = gae(rollout.steps, value, final_value, config.gamma, config.gae_lambda)
-    weight = row_weights(rollout.steps.valid)
-    standard = standardise(advantage, weight)
-    return Targets(rollout.action, rollout.log_prob, standard, value + advantage, weight)
-
-
-def improve_policy(setup: Setup, state: OnPolicyState, lesson: Lesson) -> tuple[Changes, Metrics]:
-    """Descend the clipped surrogate."""
-    config = state.config
-
-    def loss(params: Any, batch: tuple[Any, Targets]) -> tuple[Array, Metrics]:
-        inputs, targets = batch
-        policy = setup.actor.output(params, inputs)
-        return clipped_loss(policy, targets, config.clip, config.entropy_weight)
-
-    descent = on_policy.descent(setup, state, config.learning_rate)
-    actor, metrics = fit(loss, descent, state.actor, (lesson.inputs, lesson.targets), lesson.order)
-    return {"actor": actor}, metrics
-
-
-def improve_value(setup: Setup, state: OnPolicyState, lesson: Lesson) -> tuple[Changes, Metrics]:
-    """Regress the critic on the returns."""
-    data = (lesson.inputs, lesson.targets.value, lesson.targets.weight)
-    descent = on_policy.descent(setup, state, state.config.learning_rate)
-    critic, metrics = fit(partial(critic_loss, setup), descent, state.critic, data, lesson.order)
-    return {"critic": critic}, metrics
-
-
-def critic_loss(
-    setup: Setup, params: Any, batch: tuple[Any, Array, Array]
-) -> tuple[Array, Metrics]:
-    inputs, target, weight = batch
-    return value_loss(setup.critic.output(params, inputs), target, weight)
-
-
-def feedforward(
-    env: Env,
-    config: PPOConfig,
-    actor: nn.Module | None,
-    critic: nn.Module | None,
-    optimizer: Optimizer,
-) -> Setup:
-    """Put heads on the torsos, which are the default if None."""
-    check_divides(
-        ("minibatches", config.minibatches),
-        ("num_envs x rollout_steps", env.num_envs * config.rollout_steps),
-    )
-    default = MLP(config.hidden, config.activation)
-    policy = Network(actor or default, PolicyHead(env.action_space))
-    return Setup(env, config, policy, Network(critic or default, ValueHead()), optimizer)
+    return PPO(env, config, actor=actor, critic=critic, optimizer=optimizer).agent("ppo")

@@ -4,10 +4,9 @@ Where a reward can be earned only once and the observation does not show it, as 
 or an eaten morsel, these tell the critic how much is left. The policy never sees them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
 
 from jaxrl_algorithms.collect import Transition
 from jaxrl_algorithms.env import Box, Obs, ObservationSpace
@@ -19,10 +18,11 @@ class WithProgress(NamedTuple):
     """An observation and the progress beside it; or their spaces, or their normalisers."""
 
     obs: Obs
-    progress: Array | Box
+    progress: Any
 
 
 def space_with_progress(space: ObservationSpace) -> WithProgress:
+    """`space`, which must be one vector, beside that of the progress."""
     if not (isinstance(space, Box) and len(space.shape) == 1):
         raise ValueError("episodic needs an observation that is one vector")
     return WithProgress(space, SPACE)
@@ -39,3 +39,8 @@ def with_progress(seen: Transition) -> Transition:
         truncated=jnp.zeros_like(step.truncated),
     )
     return seen._replace(obs=WithProgress(seen.obs, before), step=step)
+
+
+def joined(features: Obs) -> Obs:
+    """Encoded observations, with the progress as their last two columns if they have it."""
+    return jnp.concatenate(features, axis=-1) if isinstance(features, WithProgress) else features

@@ -1,165 +1,202 @@
 """PPO with an LSTM or a GRU in the actor and another in the critic.
 
-A rollout is cut into sequences of one length, so nothing is padded: where an episode ends inside
-one, the memory is wiped there. Minibatches are of whole sequences.
+The iteration and the losses are PPO's. A rollout is cut into sequences of one length, so nothing
+is padded: where an episode ends inside one, the memory is wiped there. Minibatches are of whole
+sequences, so in a loss the leaves of a batch have shape (sequences, sequence_length, ...).
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from jaxrl_algorithms.agent import Agent, Metrics, checked
-from jaxrl_algorithms.config import setting
-from jaxrl_algorithms.env import Env, Obs
-from jaxrl_algorithms.networks import MLP, Network, PolicyHead, ValueHead
+from jaxrl_algorithms.agent import Agent, Metrics
+from jaxrl_algorithms.config import check_divides, setting
+from jaxrl_algorithms.env import Env
+from jaxrl_algorithms.networks import MAX_WIDTH, MLP, Network
 from jaxrl_algorithms.networks.recurrent import CELLS, Carry, Recurrent, Sequences
-from jaxrl_algorithms.on_policy import base as on_policy
-from jaxrl_algorithms.on_policy import ppo
-from jaxrl_algorithms.on_policy.base import OnPolicyState, Setup
-from jaxrl_algorithms.on_policy.ppo import Lesson, PPOConfig
-from jaxrl_algorithms.optimise import Learner, Optimizer, adam, as_rows, check_divides, shuffled
-from jaxrl_algorithms.tuning.stages import Changes
+from jaxrl_algorithms.networks.torsos import Torso
+from jaxrl_algorithms.on_policy.base import Rollout
+from jaxrl_algorithms.on_policy.ppo import PPO, Estimate, PPOConfig
+from jaxrl_algorithms.optimise import Learner, Optimizer, as_rows, ppo_adam
+from jaxrl_algorithms.state import per_run
+from jaxrl_algorithms.tuning.keys import shuffled
 
 
-class RecurrentPPOConfig(PPOConfig, kw_only=True):
+class RecurrentPPOConfig(PPOConfig):
+    """PPO's settings, and those of the memory."""
+
     cell: str = setting("lstm", "the kind of memory", choices=tuple(CELLS))
-    memory_size: int = setting(64, "units of the memory, which the hidden layers follow", low=1)
+    memory_size: int = setting(
+        64, "units of the memory, which the hidden layers follow", low=1, high=MAX_WIDTH
+    )
     sequence_length: int = setting(16, "steps that a gradient flows back through", low=1)
     refresh_carries: bool = setting(
         False, "after each epoch, recompute the memory that each sequence starts from"
     )
 
 
-class Replay(NamedTuple):
-    """What both networks need to go over a rollout again."""
+class RecurrentCritic(Learner):
+    """A critic with its memory of the episodes in progress, each leaf (num_envs, memory_size)."""
 
-    lesson: Lesson  # its rows are sequences, as yet with no carry
-    features: Obs  # (time, num_envs, ...)
-    restarted: Array
-    actor_starts: Carry  # each network's memory before each sequence, (sequences, size)
-    critic_starts: Carry
+    carry: Carry = per_run()
+
+
+class Memory(NamedTuple):
+    """A network's memory over a rollout."""
+
+    before: Carry  # each step: (time, num_envs, memory_size)
+    last: Carry  # what the next rollout begins with: (num_envs, memory_size)
+
+
+class RecurrentPPO(PPO):
+    """Recurrent PPO as a class to extend. The arguments are those of `recurrent_ppo`."""
+
+    config_class = RecurrentPPOConfig
+
+    def check(self, *torsos: Torso | None) -> None:
+        length, steps = self.config.sequence_length, self.config.rollout_steps
+        check_divides(("sequence_length", length), ("rollout_steps", steps))
+        check_divides(
+            ("minibatches", self.config.minibatches),
+            ("num_envs x rollout_steps / sequence_length", self.steps_per_iteration // length),
+        )
+
+    def network(self, role: str, torso: Torso | None, head: Any, space: Any) -> Network:
+        config = self.config
+        outer = super().network(role, MLP(()) if torso is None else torso, head, space)
+        return Recurrent(
+            outer.torso,
+            head,
+            training=outer.training,
+            decoder=MLP(config.hidden, config.activation),
+            cell=CELLS[config.cell],
+            size=config.memory_size,
+        )
+
+    def new_critic(self, key: Array, config: PPOConfig) -> RecurrentCritic:
+        carry = self.critic.initial_carry(self.env.num_envs)
+        return RecurrentCritic(**vars(super().new_critic(key, config)), carry=carry)
+
+    def restart(self, state: Any, run: ArrayLike = 0) -> Any:
+        def is_critic(node: Any) -> bool:
+            return isinstance(node, RecurrentCritic)
+
+        blank = self.critic.initial_carry(self.env.num_envs)
+        state = super().restart(state, run)
+        return jax.tree.map(
+            lambda x: x._replace(carry=blank) if is_critic(x) else x, state, is_leaf=is_critic
+        )
+
+    def values(self, critic: Any, rollout: Rollout) -> tuple[Array, Array, Memory]:
+        params = critic.params
+        before, after, last = _carries(self.critic, params, rollout, critic.carry)
+        value = self.critic.apply(params, after[0], method="read")
+        # A successor is valued with the memory of its own episode, even if that ended there.
+        successors = as_rows((rollout.final_features, after))
+        final_value, _ = self.critic.apply(params, *successors, method="step")
+        return value, final_value.reshape(value.shape), Memory(before, last)
+
+    def minibatches(self, key: Array, epochs: int) -> Array:
+        sequences = self.steps_per_iteration // self.config.sequence_length
+        return shuffled(key, sequences, epochs, self.config.minibatches)
+
+    def rows(self, batch: Any) -> Any:
+        """One row for each sequence, with the memory before its first step."""
+        length = self.config.sequence_length
+
+        def cut(x: Array) -> Array:
+            return as_rows(x.reshape(len(x) // length, length, *x.shape[1:]).swapaxes(1, 2))
+
+        starts = as_rows(jax.tree.map(lambda x: x[::length], batch.inputs.carry))
+        batch = jax.tree.map(cut, batch._replace(inputs=batch.inputs._replace(carry=None)))
+        return batch._replace(inputs=batch.inputs._replace(carry=starts))
+
+    def update_actor(
+        self, state: Any, rollout: Rollout, advantage: Array, minibatches: Array
+    ) -> tuple[Any, Metrics]:
+        update = super().update_actor
+
+        def fit(actor: Learner, rollout: Rollout, rows: Array) -> tuple[Learner, Metrics]:
+            after, metrics = update(state._replace(actor=actor), rollout, advantage, rows)
+            return after.actor, metrics
+
+        memory = Memory(rollout.carry, state.collector.carry)
+        actor, last, metrics = self._epochs(
+            self.actor, fit, state.actor, rollout, memory, minibatches
+        )
+        return state._replace(actor=actor, collector=state.collector._replace(carry=last)), metrics
+
+    def fit_critic(
+        self, state: Any, critic: Any, rollout: Rollout, estimate: Estimate, minibatches: Array
+    ) -> tuple[Learner, Metrics]:
+        fit_critic = super().fit_critic
+
+        def fit(critic: Learner, rollout: Rollout, rows: Array) -> tuple[Learner, Metrics]:
+            return fit_critic(state, critic, rollout, estimate, rows)
+
+        critic, last, metrics = self._epochs(
+            self.critic, fit, critic, rollout, estimate.memory, minibatches
+        )
+        return critic._replace(carry=last), metrics
+
+    def _epochs(
+        self,
+        network: Network,
+        fit: Callable[[Any, Rollout, Array], tuple[Any, Metrics]],
+        learner: Any,
+        rollout: Rollout,
+        memory: Memory,
+        minibatches: Array,
+    ) -> tuple[Any, Carry, Metrics]:
+        """`fit` on sequences that start from `memory`. Also returns the next rollout's memory.
+
+        The memory was computed by the parameters that acted, and goes stale as those move. A
+        refresh runs the new parameters over the rollout, from the memory that it began with.
+        """
+        refresh, first = self.config.refresh_carries, jax.tree.map(lambda x: x[0], memory.before)
+
+        def epoch(carry: tuple[Any, Memory], rows: Array) -> tuple[Any, Metrics]:
+            learner, memory = carry
+            inputs = Sequences(rollout.features, rollout.steps.restarted, memory.before)
+            learner, metrics = fit(learner, rollout._replace(features=inputs), rows)
+            if refresh:
+                before, _, last = _carries(network, learner.params, rollout, first)
+                memory = Memory(before, last)
+            return (learner, memory), metrics
+
+        if refresh:
+            epochs = minibatches.reshape(-1, self.config.minibatches, minibatches.shape[1])
+            (learner, memory), metrics = jax.lax.scan(epoch, (learner, memory), epochs)
+        else:
+            (learner, memory), metrics = epoch((learner, memory), minibatches)
+        return learner, memory.last, jax.tree.map(jnp.mean, metrics)
+
+
+def _carries(network: Network, params: Any, rollout: Rollout, first: Carry) -> Any:
+    return network.apply(params, rollout.features, rollout.steps.restarted, first, method="carries")
 
 
 def recurrent_ppo(
     env: Env,
     config: RecurrentPPOConfig | None = None,
     *,
-    actor: nn.Module | None = None,
-    critic: nn.Module | None = None,
-    optimizer: Optimizer = adam,
+    actor: Torso | None = None,
+    critic: Torso | None = None,
+    optimizer: Optimizer = ppo_adam,
 ) -> Agent:
     """Recurrent PPO. Each network is a torso, the memory, the `hidden` layers and a head.
 
     Args:
-        actor, critic: torsos, from encoded observations (batch, ...) to features (batch, width).
-            By default the memory takes the observations themselves.
-        optimizer: a function of the learning rate.
+        env, config, optimizer: as for `ppo`.
+        actor, critic: Flax torsos, from encoded observations (batch, ...) to features
+            (batch, width). By default the memory takes the observations themselves.
+
+    Returns:
+        An agent for `train`.
     """
-    config = checked(env, config, RecurrentPPOConfig)
-    length, steps = config.sequence_length, config.rollout_steps
-    check_divides(("sequence_length", length), ("rollout_steps", steps))
-    check_divides(
-        ("minibatches", config.minibatches),
-        ("num_envs x rollout_steps / sequence_length", env.num_envs * steps // length),
-    )
-    decoder = MLP(config.hidden, config.activation)
-    network = partial(Recurrent, decoder=decoder, cell=CELLS[config.cell], size=config.memory_size)
-    policy = network(actor or MLP(()), PolicyHead(env.action_space))
-    setup = Setup(env, config, policy, network(critic or MLP(()), ValueHead()), optimizer)
-    return on_policy.agent("recurrent-ppo", setup, experience, improve_policy, improve_value)
-
-
-def experience(setup: Setup, state: OnPolicyState) -> tuple[OnPolicyState, Replay, Metrics]:
-    """Follow the policy, run the critic over the same steps, and cut them into sequences."""
-    config, params = setup.config, state.critic.params
-    state, rollout, key, metrics = on_policy.gather(setup, state)
-    features, restarted = rollout.features, rollout.steps.restarted
-    before, after, last = _remember(setup.critic, params, features, restarted, state.critic_extra)
-    value: Any = setup.critic.apply(params, after[0], method="read")
-    # A successor is rated with the memory of its own episode, even if that ended there.
-    final_value, _ = setup.critic.advance(params, *as_rows((rollout.final_features, after)))
-    targets = ppo.estimate(state.config, rollout, value, final_value.reshape(value.shape))
-    sequences = setup.rows // config.sequence_length
-    order = shuffled(key, sequences, config.epochs, config.minibatches)
-    lesson = Lesson(_cut(setup, Sequences(features, restarted, None)), _cut(setup, targets), order)
-    replay = Replay(lesson, features, restarted, *_starts(setup, (rollout.carry, before)))
-    return state._replace(critic_extra=last), replay, metrics
-
-
-def improve_policy(setup: Setup, state: OnPolicyState, replay: Replay) -> tuple[Changes, Metrics]:
-    def improve(actor: Learner, lesson: Lesson) -> tuple[Learner, Metrics]:
-        changes, metrics = ppo.improve_policy(setup, state._replace(actor=actor), lesson)
-        return changes["actor"], metrics
-
-    actor, carry, metrics = _epochs(
-        setup, setup.actor, improve, replay, state.actor, replay.actor_starts, state.collector.carry
-    )
-    return {"actor": actor, "collector": state.collector._replace(carry=carry)}, metrics
-
-
-def improve_value(setup: Setup, state: OnPolicyState, replay: Replay) -> tuple[Changes, Metrics]:
-    def improve(critic: Learner, lesson: Lesson) -> tuple[Learner, Metrics]:
-        changes, metrics = ppo.improve_value(setup, state._replace(critic=critic), lesson)
-        return changes["critic"], metrics
-
-    critic, carry, metrics = _epochs(
-        setup, setup.critic, improve, replay, state.critic, replay.critic_starts, state.critic_extra
-    )
-    return {"critic": critic, "critic_extra": carry}, metrics
-
-
-def _epochs(
-    setup: Setup,
-    network: Network,
-    improve: Callable[[Learner, Lesson], tuple[Learner, Metrics]],
-    replay: Replay,
-    learner: Learner,
-    starts: Carry,
-    last: Carry,
-) -> tuple[Learner, Carry, Metrics]:
-    """`improve` on sequences that begin at `starts`. `last` is what the next rollout begins with.
-
-    Both were computed by the parameters that acted, and go stale as those move. A refresh runs
-    the new parameters over the rollout, from the memory that it began with.
-    """
-    config, lesson = setup.config, replay.lesson
-    first = jax.tree.map(lambda x: x[: setup.env.num_envs], starts)
-
-    def epochs(carry: Any, order: Array) -> tuple[Any, Metrics]:
-        learner, starts, last = carry
-        inputs = lesson.inputs._replace(carry=starts)
-        learner, metrics = improve(learner, Lesson(inputs, lesson.targets, order))
-        if config.refresh_carries:
-            seen = (replay.features, replay.restarted)
-            before, _, last = _remember(network, learner.params, *seen, first)
-            starts = _starts(setup, before)
-        return (learner, starts, last), metrics
-
-    rounds = config.epochs if config.refresh_carries else 1
-    orders = lesson.order.reshape(rounds, -1, lesson.order.shape[1])
-    (learner, _, last), metrics = jax.lax.scan(epochs, (learner, starts, last), orders)
-    return learner, last, jax.tree.map(jnp.mean, metrics)
-
-
-def _remember(network: Network, params: Any, features: Obs, restarted: Array, carry: Carry) -> Any:
-    return network.apply(params, features, restarted, carry, method="remember")
-
-
-def _cut(setup: Setup, data: Any) -> Any:
-    """Leaves (time, num_envs, ...) to (sequences, sequence_length, ...), earliest first."""
-    length = setup.config.sequence_length
-    return as_rows(
-        jax.tree.map(
-            lambda x: x.reshape(len(x) // length, length, *x.shape[1:]).swapaxes(1, 2), data
-        )
-    )
-
-
-def _starts(setup: Setup, before: Any) -> Any:
-    """Of the memory before each step, (time, num_envs, size), that before each sequence."""
-    return as_rows(jax.tree.map(lambda x: x[:: setup.config.sequence_length], before))
+    algorithm = RecurrentPPO(env, config, actor=actor, critic=critic, optimizer=optimizer)
+    return algorithm.agent("recurrent-ppo")

@@ -1,1 +1,4 @@
-"""What exists only for speed. Every result holds without it."""
+"""What exists only for speed. The algorithms mean the same without it.
+
+docs/speed.md gives what each piece buys.
+"""

@@ -1,17 +1,19 @@
-"""Many runs at once, over cores and devices.
+"""Compiling for speed, and many runs at once over cores and devices.
 
 Runs are cut into equal blocks. One compiled function serves every block, and threads keep the
 cores busy with them: a compiled call releases the interpreter lock.
 """
 
 import functools
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
 from jax.sharding import Mesh, PartitionSpec
+
+from jaxrl_algorithms.resources import cores
+from jaxrl_algorithms.tuning.control import on_cpu
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -22,7 +24,7 @@ QUICK_TO_RUN = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
-# What changes in QUICK_TO_RUN with the size of a program's kernels; None restores the default.
+# What changes in QUICK_TO_RUN with a program's `dataflow.grain`; None restores the default.
 GRAINS: dict[str | None, dict[str, Any]] = {
     None: {},
     # XLA misjudges a few kernels of a microsecond as worth sharing among threads.
@@ -30,18 +32,6 @@ GRAINS: dict[str | None, dict[str, Any]] = {
     # The default order interleaves independent networks, so each core can be given one.
     "coarse": {"xla_cpu_scheduler_type": None},
 }
-FINE_GRAIN = 2**15  # numbers in a layer's weights or outputs
-
-
-def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def is_fine(rows: int, widths: Iterable[int]) -> bool:
-    """Whether layers of these `widths`, on batches of `rows`, are too small to share out."""
-    width = max(widths)
-    return max(rows, width) * width <= FINE_GRAIN
 
 
 def jit(
@@ -49,7 +39,10 @@ def jit(
 ) -> Any:
     """`jax.jit` with the compiler options that suit training. For the outermost call only.
 
-    What runs `once`, such as `init`, compiles sooner to slower code. `grain` is an `Agent`'s.
+    Args:
+        once: compile sooner to slower code, for what runs once, such as `init`.
+        grain: the size of the function's kernels, from `dataflow.grain`.
+        options: those of `jax.jit`.
     """
     wanted: dict[str, Any] = QUICK_TO_COMPILE if once else QUICK_TO_RUN | GRAINS[grain]
     tuning = {name: x for name, x in wanted.items() if x is not None and _offered(name, x)}
@@ -59,7 +52,7 @@ def jit(
 @functools.cache
 def _offered(name: str, value: Any) -> bool:
     """Whether this is a CPU whose compiler has the option: they come and go between versions."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return False
 
     def probe() -> tuple[()]:
@@ -75,7 +68,7 @@ def _offered(name: str, value: Any) -> bool:
 
 def on_one_cpu() -> bool:
     """Whether the only device is a CPU, whose cores threads must fill."""
-    return jax.default_backend() == "cpu" and jax.local_device_count() == 1
+    return on_cpu() and jax.local_device_count() == 1
 
 
 def block_size(runs: int, lockstep: bool = False) -> int:
@@ -94,7 +87,7 @@ def map_runs(function: Callable[..., Any], lockstep: bool = False) -> Callable[.
         if _runs(args) == 1:
             result = function(*jax.tree.map(lambda x: x[0], args))
             return jax.tree.map(lambda x: x[None], result)
-        if lockstep or jax.default_backend() != "cpu":
+        if lockstep or not on_cpu():
             return jax.vmap(function)(*args)
         return jax.lax.map(lambda row: function(*row), args)
 

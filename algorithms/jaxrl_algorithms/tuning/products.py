@@ -1,109 +1,112 @@
 """Matrix products for training, arranged so that XLA's fastest CPU kernels take them."""
 
-import statistics
+import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.custom_batching
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
-from jaxrl_algorithms.config import setting
+from jaxrl_algorithms.tuning.control import on_cpu, unfused
 
 THIN = 8  # a side up to which calling the matrix library costs more than the product
 SMALL_BATCH = 64  # up to which a thin product is faster a column at a time
-ROUNDED_SIDE = 110  # of matrices, above which "auto" rounds them
+ROUNDED_SIDE = 110  # of matrices, above which "mixed" precision rounds them
 
 
-def precision_setting() -> Any:
-    return setting(
-        "auto",
-        "of products between hidden layers in training; auto takes bfloat16 for wide ones",
-        choices=("auto", "float32", "bfloat16"),
-    )
+def fastest_precision(hidden: tuple[int, ...]) -> str:
+    """What "auto" stands for on this machine, for hidden layers of these widths."""
+    wide = any(_rounding_pays(math.inf, *widths) for widths in pairwise(hidden))
+    return "mixed" if wide and on_cpu() and _cpu_has_bfloat16() else "float32"
 
 
-class Products(NamedTuple):
-    """Stand-ins for the `dot_general` of a `Dense`, in a network that learns on `batch` rows."""
+def arranged(precision: str, batch: int, may_round: Callable[[nn.Dense], bool]) -> Any:
+    """A context in which each plain float32 `Dense` layer multiplies with `product`.
 
-    precision: str
-    batch: int
+    Args:
+        precision: "float32", "bfloat16", or "mixed" for bfloat16 only where that is faster.
+        batch: the rows of a gradient step, which decide that.
+        may_round: whether `precision` applies to a layer. The others stay in float32.
+    """
 
-    def outer(self, x: Array, w: Array, *_: Any, **__: Any) -> Array:
-        """For the first and last layers, so that observations and outputs keep their digits."""
-        return _dense("float32", x, w)
+    def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        layer = context.module
+        if not (context.method_name == "__call__" and len(args) == 1 and _is_plain_dense(layer)):
+            return call(*args, **kwargs)
+        x, params = args[0], nn.unbox(layer.variables["params"])
+        w = params["kernel"]
+        wanted = _rounding_pays(batch, *w.shape) if precision == "mixed" else precision != "float32"
+        rounds = wanted and may_round(layer)
+        if not (rounds or (on_cpu() and x.dtype == w.dtype == jnp.float32)):
+            return call(*args)
+        rows = jnp.float32(x).reshape(-1, len(w))
+        y = product("bfloat16" if rounds else "float32", rows, jnp.float32(w))
+        return y.reshape(*x.shape[:-1], w.shape[1]) + params["bias"]
 
-    def inner(self, x: Array, w: Array, *_: Any, **__: Any) -> Array:
-        """For those between."""
-        if self.precision != "auto":
-            return _dense(self.precision, x, w)
-        # Rounding costs by the matrices' areas and saves by their volume.
-        side = statistics.harmonic_mean([self.batch, *w.shape])
-        pays = side > ROUNDED_SIDE and self.batch > SMALL_BATCH
-        return _dense("bfloat16" if pays and _on_cpu() and _cpu_has_bfloat16() else "float32", x, w)
-
-
-class Layers(nn.Module, kw_only=True):
-    """A module whose `Dense` layers can be given `Products`."""
-
-    products: Products | None = None
-
-    @nn.nowrap
-    def dot(self, inner: bool = False) -> Any:
-        return self.products and (self.products.inner if inner else self.products.outer)
+    return nn.intercept_methods(intercept)
 
 
-def with_products(network: nn.Module, products: Products) -> Any:
-    """`network` for training. Only the parts that are `Layers` change, and no parameter does."""
-    parts: dict[str, Any] = {
-        k: x.clone(products=products) for k, x in vars(network).items() if isinstance(x, Layers)
-    }
-    return network.clone(**parts)
+def _is_plain_dense(layer: Any) -> bool:
+    options = ("dtype", "precision", "dot_general", "dot_general_cls")
+    plain = type(layer) is nn.Dense and all(getattr(layer, name) is None for name in options)
+    return plain and layer.use_bias
 
 
-def _dense(dtype: str, x: Array, w: Array) -> Array:
-    if dtype == "float32" and not (_on_cpu() and x.dtype == w.dtype == jnp.float32):
-        return x @ w
-    rows = jnp.float32(x).reshape(-1, len(w))
-    return product(dtype, rows, jnp.float32(w)).reshape(*x.shape[:-1], w.shape[1])
+def _rounding_pays(batch: float, inputs: int, outputs: int) -> bool:
+    """Rounding costs by the matrices' areas and saves by their volume."""
+    return batch > SMALL_BATCH and 3 / (1 / batch + 1 / inputs + 1 / outputs) > ROUNDED_SIDE
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def product(dtype: str, x: Array, w: Array) -> Array:
-    """`x @ w` in float32, but for the factors: it and its gradients round them to `dtype`."""
-    return _contract(dtype, x, w, 1, 0)
+def product(dtype: str, x: Array, y: Array, axes: tuple[int, int] = (1, 0)) -> Array:
+    """The float32 product of two matrices along an axis of each, by default `x @ y`.
+
+    It and its derivatives of every order round their factors to `dtype`.
+    """
+    return _product.bind(x, y, dtype=dtype, axes=axes)
 
 
-def _gradients(dtype: str, factors: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
-    x, w = factors
-    return _contract(dtype, slope, w, 1, 1), _contract(dtype, x, slope, 0, 0)
-
-
-product.defvjp(lambda dtype, x, w: (product(dtype, x, w), (x, w)), _gradients)
-
-
-@partial(jax.jit, static_argnums=(0, 3, 4), inline=True)  # so that each size is traced once
-def _contract(dtype: str, x: Array, y: Array, x_axis: int, y_axis: int) -> Array:
-    """The product of two matrices, rounded to `dtype`, along an axis of each."""
+def _contract(x: Array, y: Array, dtype: str, axes: tuple[int, int]) -> Array:
     if dtype == "bfloat16":
         x, y = _rounded(x), _rounded(y)
-    if not _on_cpu():
-        return _plain(x, y, x_axis, y_axis)
-    fast = jax.custom_batching.custom_vmap(lambda x, y: _arranged(x, y, x_axis, y_axis))
+    return (_arranged if on_cpu() else _plain)(x, y, *axes)
 
-    @fast.def_vmap
-    def batched(size: int, mapped: list[bool], x: Array, y: Array) -> tuple[Array, bool]:
-        """`vmap` brings transposes of its own, on which jax 0.10's compiler can abort."""
-        plain = partial(_plain, x_axis=x_axis, y_axis=y_axis)
-        axes = [0 if axis else None for axis in mapped]
-        return jax.vmap(plain, axes)(jnp.float32(x), jnp.float32(y)), True
 
-    return fast(x, y)
+def _result(x: Any, y: Any, dtype: str, axes: tuple[int, int]) -> Any:
+    return x.update(shape=(x.shape[1 - axes[0]], y.shape[1 - axes[1]]), weak_type=False)
+
+
+def _x_gradient(slope: Array, x: Any, y: Array, dtype: str, axes: tuple[int, int]) -> Array:
+    free = 1 - axes[1]
+    return product(dtype, slope, y, (1, free)) if axes[0] else product(dtype, y, slope, (free, 1))
+
+
+def _y_gradient(slope: Array, x: Array, y: Any, dtype: str, axes: tuple[int, int]) -> Array:
+    free = 1 - axes[0]
+    return product(dtype, slope, x, (0, free)) if axes[1] else product(dtype, x, slope, (free, 0))
+
+
+def _batched(factors: Any, mapped: Any, dtype: str, axes: tuple[int, int]) -> tuple[Array, int]:
+    """Plain products: `vmap` brings transposes of its own, on which jax 0.10's XLA can abort."""
+    if dtype == "bfloat16":
+        factors = [jax.lax.reduce_precision(x, 8, 7) for x in factors]
+        factors = factors if on_cpu() else [x.astype(jnp.bfloat16) for x in factors]
+    return jax.vmap(partial(_plain, x_axis=axes[0], y_axis=axes[1]), tuple(mapped))(*factors), 0
+
+
+# A primitive, as a `custom_vjp` would rule out forward-mode derivatives.
+_product = Primitive("arranged_product")
+_product.def_impl(_contract)
+_product.def_abstract_eval(_result)
+ad.defbilinear(_product, _x_gradient, _y_gradient)
+batching.primitive_batchers[_product] = _batched
+mlir.register_lowering(_product, mlir.lower_fun(_contract, multiple_results=False))
 
 
 def _plain(x: Array, y: Array, x_axis: int, y_axis: int) -> Array:
@@ -140,25 +143,14 @@ def _transposed(x: Array) -> Array:
     return unfused(jnp.ravel, unfused(jnp.transpose, x)).reshape(x.shape[::-1])
 
 
-def unfused(function: Callable[[Array], Array], x: Array) -> Array:
-    """`function(x)` in a call that XLA does not merge with its neighbours, on a CPU."""
-    if not _on_cpu():
-        return function(x)
-    return set_xla_metadata(jax.jit(lambda x: function(x))(x), inlineable="false")
-
-
 def _rounded(x: Array) -> Array:
     """To the nearest bfloat16. On a CPU, `astype`'s care for ties makes it thrice as slow."""
-    if not _on_cpu():
+    if not on_cpu():
         return x.astype(jnp.bfloat16)
     bits = jax.lax.bitcast_convert_type(x, jnp.uint32)
     # The NaN that `log` gives has every bit set, and would carry over into 0.
     bits = jnp.where(jnp.isnan(x), bits, bits + 0x8000)
     return jax.lax.bitcast_convert_type(jnp.uint16(bits >> 16), jnp.bfloat16)
-
-
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
 
 
 def _cpu_has_bfloat16() -> bool:

@@ -8,8 +8,8 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
+from jaxrl_algorithms.config import check_divides
 from jaxrl_algorithms.env import Env, EnvState, Obs, Step, declared
-from jaxrl_algorithms.optimise import check_divides
 from jaxrl_algorithms.wrappers.base import Wrapper
 
 

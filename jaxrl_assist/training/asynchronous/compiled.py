@@ -1,4 +1,4 @@
-"""An off-policy agent compiled as two halves that can run at once: one learns, and one acts."""
+"""An off-policy agent compiled as two programs that can run at once: one learns, and one acts."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -14,16 +14,16 @@ from jaxrl_algorithms.agent import Metrics
 from jaxrl_algorithms.env import renumbered
 from jaxrl_algorithms.off_policy.base import OffPolicyAgent, OffPolicyState
 from jaxrl_algorithms.task import where_rows
-from jaxrl_algorithms.tuning import parallel
+from jaxrl_algorithms.tuning import dataflow, parallel
 from jaxrl_algorithms.tuning.keys import fast_key
-from jaxrl_assist.training.program import Start, compile_with, pick, start, watched
+from jaxrl_assist.training.program import Initialiser, compile_with, initialiser, pick, watched
 
 LEARN_WIDTH, ACT_WIDTH = 32, 16  # the most environments in one call
 
-View = list[Array]  # copies of the leaves of a state that acting reads
+ActingLeaves = list[Array]  # copies of the leaves of a state that acting reads
 
 
-class Halves(NamedTuple):
+class ActAndLearn(NamedTuple):
     """Calls have a fixed width, padded with the id `num_envs`. `rows` are as a pool gives them.
 
     Attributes:
@@ -35,18 +35,19 @@ class Halves(NamedTuple):
         summarise: episode metrics from an iteration's rows, and their episodes' totals so far.
     """
 
-    start: Start
-    learn: Callable[..., tuple[OffPolicyState, View, Metrics, Array]]
+    start: Initialiser
+    learn: Callable[..., tuple[OffPolicyState, ActingLeaves, Metrics, Array]]
     act: Callable[..., tuple[Array, Any, Array, Array]]
     summarise: Callable[..., Metrics]
-    no_steps: tuple[np.ndarray, ...]  # what `learn` takes after the states: all padding
-    no_askers: tuple[np.ndarray, ...]  # likewise, the ids and rows of `act`
+    learn_padding: tuple[np.ndarray, ...]  # what `learn` takes after the states: all padding
+    act_padding: tuple[np.ndarray, ...]  # likewise, the ids and rows of `act`
 
 
 @lru_cache(maxsize=4)
-def halves(agent: OffPolicyAgent) -> Halves:
+def act_and_learn(agent: OffPolicyAgent) -> ActAndLearn:
+    """Compile the `act`, `observe` and `update` of `agent`, whose environment is a bridge."""
     bridge: Any = agent.env
-    layout, begin = bridge.pool.layout, start(agent, 1)
+    layout, begin = bridge.pool.layout, initialiser(agent, 1)
     shapes, structure = jax.tree.flatten(_shared(begin.like))
 
     def padding(width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -65,12 +66,12 @@ def halves(agent: OffPolicyAgent) -> Halves:
         return jax.random.key_data(state.key), state.noise, actions, choices
 
     # A call costs more for each array that it takes, so acting gets only those that it reads.
-    no_askers, own = padding(ACT_WIDTH), (np.zeros(2, np.uint32), *[begin.like.noise] * 2)
-    traced, (*_, choice) = jax.make_jaxpr(act_on, return_shape=True)(shapes, *own, *no_askers)
+    act_padding, own = padding(ACT_WIDTH), (np.zeros(2, np.uint32), *[begin.like.noise] * 2)
+    traced, (*_, choice) = jax.make_jaxpr(act_on, return_shape=True)(shapes, *own, *act_padding)
     inputs = {id(x) for equation in traced.eqns for x in equation.invars}
     read = [i for i in range(len(shapes)) if id(traced.jaxpr.invars[i]) in inputs]
 
-    def act(view: View, *args: Any) -> Any:
+    def act(view: ActingLeaves, *args: Any) -> Any:
         given = dict(zip(read, view, strict=True))
         return act_on([given.get(i, jnp.zeros_like(x)) for i, x in enumerate(shapes)], *args)
 
@@ -87,26 +88,29 @@ def halves(agent: OffPolicyAgent) -> Halves:
         leaves = jax.tree.leaves(_shared(state))
         return jax.tree.map(lambda x: x[None], state), [leaves[i] for i in read], metrics, finite
 
-    totals = jax.tree.structure(_totals(begin.like.collector))
+    totals: Any = jax.tree.structure(_totals(begin.like.collector))
 
     def summarise(rows: Array, columns: Array) -> Metrics:
-        step, so_far = bridge.read(rows), jax.tree.unflatten(totals, list(columns.T))
-        return collect.episode_metrics(collect.Transition(step.obs, None, step, *so_far, None))
+        step, (returns, lengths, info) = bridge.read(rows), totals.unflatten(list(columns.T))
+        seen = collect.Transition(step.obs, None, step, returns, lengths, info, None)
+        return collect.episode_metrics(seen)
 
     ids, rows = padding(LEARN_WIDTH)
-    no_steps = ids, rows, np.zeros((len(ids), *choice.shape[1:]), choice.dtype)
-    compiled = Halves(
+    learn_padding = ids, rows, np.zeros((len(ids), *choice.shape[1:]), choice.dtype)
+    learn = jax.jit(learn, inline=True)  # so that it is traced once
+    grain = dataflow.grain(jax.make_jaxpr(learn)(begin.traced.out_info, *learn_padding).jaxpr)
+    compiled = ActAndLearn(
         begin,
-        parallel.jit(learn, grain=agent.grain, donate_argnums=0),
+        parallel.jit(learn, grain=grain, donate_argnums=0),
         parallel.jit(act, grain="fine"),
         jax.jit(summarise),
-        no_steps,
-        no_askers,
+        learn_padding,
+        act_padding,
     )
-    compile_with(begin.traced, compiled.learn, *no_steps)
+    compile_with(begin.traced, compiled.learn, *learn_padding)
     pick.lower(begin.traced.out_info, 0).compile()  # or the first save would wait for it
     blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), ([shapes[i] for i in read], *own))
-    compiled.act(*blank, *no_askers)
+    compiled.act(*blank, *act_padding)
     size = agent.steps_per_iteration
     compiled.summarise(
         *(np.zeros((size, n), np.float32) for n in (rows.shape[1], totals.num_leaves))
@@ -119,7 +123,7 @@ def _totals(episodes: collect.Collector | collect.Transition) -> tuple[Array, Ar
 
 
 def _shared(state: Any) -> Any:
-    """A state without the parts of which the acting half has its own."""
+    """A state without the parts of which the acting program has its own."""
     return state._replace(key=None, noise=None)
 
 

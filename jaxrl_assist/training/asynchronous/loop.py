@@ -20,8 +20,8 @@ from jaxrl_algorithms.env import renumbered
 from jaxrl_algorithms.off_policy.base import OffPolicyAgent
 from jaxrl_assist.interrupts import uninterrupted
 from jaxrl_assist.training import DEFAULT_LAG
-from jaxrl_assist.training.asynchronous.compiled import Halves, halves, padded
-from jaxrl_assist.training.asynchronous.learner import Arrival, Learner
+from jaxrl_assist.training.asynchronous.compiled import ActAndLearn, act_and_learn, padded
+from jaxrl_assist.training.asynchronous.learner import Arrival, LearnerThread
 from jaxrl_assist.training.loop import Block, Loop
 from jaxrl_assist.training.program import CHUNK_SECONDS
 from jaxrl_assist.training.seed import Seed
@@ -40,6 +40,11 @@ class AsynchronousLoop(Loop):
                 f"asynchronous collection is for ddpg, td3, sac and dqn: {agent.name} needs "
                 "whole rollouts of one policy"
             )
+        if agent.was_replaced("step"):
+            raise ValueError(
+                "asynchronous collection runs act, observe and update, and not the step that "
+                "was replaced: collect in lock step"
+            )
         if not bridge:
             raise ValueError(
                 "asynchronous collection is for simulators behind a bridge: this environment "
@@ -53,10 +58,12 @@ class AsynchronousLoop(Loop):
         lag = DEFAULT_LAG if max_lag is None else max_lag
         if not (isinstance(lag, Integral) and lag >= 0):
             raise ValueError(f"max_lag must be a whole number, 0 or more, got {max_lag}")
-        self._halves: Halves = halves(agent)
-        super().__init__(agent, seeds, bridge, self._halves.start, size=1, donates=True)
-        self._new_learner: partial[Learner] = partial(Learner, agent, self._halves, max_lag=lag)
-        self._actors: list[_Actor] = []
+        self._compiled: ActAndLearn = act_and_learn(agent)
+        super().__init__(agent, seeds, bridge, self._compiled.start, size=1, donates=True)
+        self._new_learner: partial[LearnerThread] = partial(
+            LearnerThread, agent, self._compiled, max_lag=lag
+        )
+        self._actors: list[_SeedActor] = []
         self._learning: list[Future[None]] = []
 
     def run(self, checkpoint_seconds: float, progress: bool) -> float:
@@ -77,7 +84,7 @@ class AsynchronousLoop(Loop):
 
     def _begin(self, block: Block, threads: ThreadPoolExecutor) -> None:
         learner = self._new_learner(block)
-        self._actors.append(_Actor(self.bridge, self._halves, learner))
+        self._actors.append(_SeedActor(self.bridge, self._compiled, learner))
         self._learning.append(threads.submit(learner.run, partial(self._finish, learner.seed)))
 
     def _finish(self, seed: Seed, state: State) -> None:
@@ -92,7 +99,7 @@ class AsynchronousLoop(Loop):
             wait(self._learning, CHUNK_SECONDS, FIRST_EXCEPTION)
         self._raise_failures()
 
-    def _serve(self, actors: list["_Actor"], deadline: float) -> None:
+    def _serve(self, actors: list["_SeedActor"], deadline: float) -> None:
         """Go on until `deadline`, or until a seed needs no more."""
         pool, ids = self.bridge.pool, np.concatenate([actor.ids for actor in actors])
         # Where simulators queue for a worker, some may wait to share a call and leave no one idle.
@@ -113,11 +120,11 @@ class AsynchronousLoop(Loop):
             super()._save()
 
 
-class _Actor:
+class _SeedActor:
     """Keeps a step in flight on each of one seed's simulators."""
 
-    def __init__(self, bridge: Any, compiled: Halves, learner: Learner) -> None:
-        self.learner, self._pool, self._halves = learner, bridge.pool, compiled
+    def __init__(self, bridge: Any, compiled: ActAndLearn, learner: LearnerThread) -> None:
+        self.learner, self._pool, self._compiled = learner, bridge.pool, compiled
         states, n, layout = learner.block.states, bridge.num_envs, bridge.pool.layout
         self._first = int(learner.block.runs[0]) * n
         self.ids = self._first + np.arange(n)  # in the pool
@@ -143,12 +150,14 @@ class _Actor:
             self._act(envs, rows, lag)
 
     def _act(self, envs: np.ndarray, rows: np.ndarray, lag: float) -> None:
-        blanks = self._halves.no_askers
+        blanks = self._compiled.act_padding
         for first in range(0, len(envs), len(blanks[0])):
             some = slice(first, first + len(blanks[0]))
             memory = self._key, self._noise, self._first_noise
-            asking = padded(blanks, envs[some], rows[some])
-            self._key, self._noise, *acted = self._halves.act(self.learner.view, *memory, *asking)
+            arguments = padded(blanks, envs[some], rows[some])
+            self._key, self._noise, *acted = self._compiled.act(
+                self.learner.view, *memory, *arguments
+            )
             actions, choices = (np.asarray(x)[: len(envs[some])] for x in acted)
             self._pool.send(actions, envs[some] + self._first, separately=True)
             for env, choice in zip(envs[some].tolist(), choices, strict=True):
