@@ -3,9 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from jaxrl_algorithms.resources import cores
 from jaxrl_bridges.recipe import Recipe, Source
 from jaxrl_bridges.workers.interface import Transport
-from jaxrl_bridges.workers.local import LocalTransport
+from jaxrl_bridges.workers.local import InlineWorker, ProcessWorker
 
 
 def parse_names(option: str, value: Any) -> list[str]:
@@ -48,4 +49,5 @@ def open_transport(
         from jaxrl_bridges.remote.ray_workers import ray_transport
 
         return ray_transport(ray, ray_options or {}, recipe, table)
-    return LocalTransport(recipe, table, in_process)
+    kind = InlineWorker if in_process else ProcessWorker
+    return Transport(lambda _: kind(recipe, table), cores(), options, shares_table=True)

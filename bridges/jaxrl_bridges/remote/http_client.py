@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 
 from jaxrl_bridges.recipe import Source
 from jaxrl_bridges.remote.http_protocol import BYTES, HOLD_SECONDS, JSON, ROOT, WORKING, read_token
-from jaxrl_bridges.remote.link import RemoteTransport
+from jaxrl_bridges.remote.link import linked_workers
 from jaxrl_bridges.remote.wire import MAX_TABLE_BYTES
-from jaxrl_bridges.workers.interface import GracePeriod, SimulatorError
+from jaxrl_bridges.workers.interface import GracePeriod, SimulatorError, Transport
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ GATEWAY_ERRORS = (502, 503, 504)  # what a proxy says while the server is away
 
 def http_transport(
     urls: Sequence[str], name: Source, options: dict[str, Any], table: int, timeout: float
-) -> RemoteTransport:
+) -> Transport:
     """Workers on servers, shared among them in proportion to their cores.
 
     Args:
@@ -67,7 +67,7 @@ def http_transport(
         idle = offers[url]["limits"]["idle_seconds"]
         return _ServerLink(_Connection(url, token), choice, timeout, idle, stopped)
 
-    return RemoteTransport(table, len(turns), _fixed_options(offers) | options, link)
+    return Transport(linked_workers(table, link), len(turns), _fixed_options(offers) | options)
 
 
 def _fixed_options(offers: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 from jaxrl_bridges.remote.wire import PoolEnd
 from jaxrl_bridges.workers.interface import GracePeriod, SimulatorError, Worker
@@ -32,37 +32,25 @@ class Link(Protocol):
         """Have the worker close its simulators and release it, in whatever state it is."""
 
 
-class RemoteTransport:
-    """A `Transport` over links.
+def linked_workers(
+    table: int, link: Callable[[int, threading.Event], Link]
+) -> Callable[[int], Worker]:
+    """A transport's `start_worker`, for workers behind links.
 
     Args:
         table: the descriptor of the pool's table.
-        cores: how many workers can step at once.
-        options: those that the simulators are built with.
         link: `link(index, stopped)` makes a link whose waits end soon after `stopped` is set.
-        close: releases what is left once the workers have ended.
     """
+    pool_end = PoolEnd(table)
+    threads: dict[int, threading.Thread] = {}
 
-    shares_table = False
-
-    def __init__(
-        self,
-        table: int,
-        cores: int,
-        options: dict[str, Any],
-        link: Callable[[int, threading.Event], Link],
-        close: Callable[[], None] = lambda: None,
-    ) -> None:
-        self.cores, self.options = cores, options
-        self._pool_end, self._link, self.close = PoolEnd(table), link, close
-        self._threads: dict[int, threading.Thread] = {}
-
-    def start_worker(self, index: int) -> Worker:
+    def start_worker(index: int) -> Worker:
         stopped = threading.Event()
-        link, predecessor = self._link(index, stopped), self._threads.get(index)
-        worker = RemoteWorker(self._pool_end, link, stopped, predecessor)
-        self._threads[index] = worker.thread
+        worker = RemoteWorker(pool_end, link(index, stopped), stopped, threads.get(index))
+        threads[index] = worker.thread
         return worker
+
+    return start_worker
 
 
 class RemoteWorker:

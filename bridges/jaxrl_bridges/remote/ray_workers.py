@@ -10,10 +10,10 @@ from typing import Any
 
 from jaxrl_bridges.extras import require
 from jaxrl_bridges.recipe import Recipe
-from jaxrl_bridges.remote.link import RemoteTransport
+from jaxrl_bridges.remote.link import linked_workers
 from jaxrl_bridges.remote.ray_session import cluster_cores, connect
 from jaxrl_bridges.remote.wire import WorkerEnd
-from jaxrl_bridges.workers.interface import GracePeriod, SimulatorError
+from jaxrl_bridges.workers.interface import GracePeriod, SimulatorError, Transport
 from jaxrl_bridges.workers.simulators import Simulators
 from jaxrl_bridges.workers.table import anonymous_file
 
@@ -60,7 +60,7 @@ class SimulatorActor:
 
 def ray_transport(
     address: bool | str, options: Mapping[str, Any], recipe: Recipe, table: int
-) -> RemoteTransport:
+) -> Transport:
     """Workers as actors.
 
     Args:
@@ -97,7 +97,7 @@ def ray_transport(
             with contextlib.suppress(ValueError, ray.exceptions.RayError):  # of an earlier Ray
                 ray.kill(actors.popitem()[1])
 
-    return RemoteTransport(table, cluster_cores(ray), recipe.options, link, finish)
+    return Transport(linked_workers(table, link), cluster_cores(ray), recipe.options, close=finish)
 
 
 class _ActorLink:

@@ -66,16 +66,11 @@ class Worker(Protocol):
         """End all that is left of it."""
 
 
-class Transport(Protocol):
+class Transport(NamedTuple):
     """Where a pool's workers come from. This is all that differs between local, Ray and HTTP."""
 
+    start_worker: Callable[[int], Worker]  # by its index, also to replace it; it does not wait
     cores: int  # how many workers can step at once
     options: dict[str, Any]  # that the simulators are built with
-    shares_table: bool  # whether rows appear one by one, before their command's reply
-
-    def start_worker(self, index: int) -> Worker:
-        """Start worker `index`, or its replacement, without waiting for it."""
-
-    @property
-    def close(self) -> Callable[[], None]:
-        """Called once the workers are killed."""
+    shares_table: bool = False  # whether rows appear one by one, before their command's reply
+    close: Callable[[], None] = lambda: None  # called once the workers are killed

@@ -16,9 +16,8 @@ from multiprocessing.connection import Connection
 import numpy as np
 import psutil
 
-from jaxrl_algorithms.resources import cores
 from jaxrl_bridges.recipe import Recipe
-from jaxrl_bridges.workers.interface import GracePeriod, SimulatorError, Worker
+from jaxrl_bridges.workers.interface import GracePeriod, SimulatorError
 from jaxrl_bridges.workers.simulators import Simulators
 from jaxrl_bridges.workers.table import anonymous_file
 
@@ -31,22 +30,6 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 def worker_environment() -> dict[str, str]:
     """Environment variables with which a fresh interpreter imports what this one can."""
     return ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
-
-
-class LocalTransport:
-    """A `Transport` on this machine. Its workers write straight into the table."""
-
-    shares_table = True
-
-    def __init__(self, recipe: Recipe, table: int, in_process: bool) -> None:
-        self.cores, self.options = cores(), recipe.options
-        self._recipe, self._table, self._in_process = recipe, table, in_process
-
-    def start_worker(self, index: int) -> Worker:
-        return (InlineWorker if self._in_process else ProcessWorker)(self._recipe, self._table)
-
-    def close(self) -> None:
-        """Nothing outlives the workers."""
 
 
 class InlineWorker:
