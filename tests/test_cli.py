@@ -108,6 +108,20 @@ assert not any(name.startswith(("jax", "flax", "gym")) for name in sys.modules)
         ("train ppo drinking --steps 1.5", "invalid count"),
         ("train ppo drinking --seeds 0", "seeds"),
         ("train ppo drinking --fidelity fast", "fidelity"),
+        ("train ppo drinking --env-option runs=2", "follows from the number of seeds"),
+        ("train ppo drinking --env-option num_envs=2.5", "whole number"),
+        ("train ppo drinking --num-envs 2 --env-option num_envs=3", "given twice"),
+        ("train ppo gymnax/Pendulum-v1 --env-option g=abc", "like 10.0 for g"),
+        ("train ppo drinking --initial-log-std=-1", "the actions are discrete"),
+        (f"train ppo {ENV} --workers 0 --init {{run}} --initial-log-std=-3", "--init keeps"),
+        ("train dqn drinking --schedule constant --schedule-steps 9", "would have no effect"),
+        ("train ppo drinking --checkpoint-seconds nan", "checkpoint_seconds"),
+        ("train ppo drinking --wrapper Noise", "one of ActionDelay"),
+        ("train ppo drinking --wrapper FrameStack size=2", "cannot take its options"),
+        ("train ppo absent:Chair", "put that folder on PYTHONPATH"),
+        ("sweep sarsa drinking --eval-episodes 5", "no eval_episodes"),
+        ("sweep sarsa drinking --ray-option num_cpus=2", "need `ray`"),
+        ("eval {run} --env opensim/Arm-v1 --env-option reward=distance", "drop reward"),
         ("train ppo drinking --out {run}", "holds a run already"),
         ("train dqn drinking --out {run} --resume", "holds a run of ppo"),
         ("eval {run}/nowhere", "is not a run"),
@@ -145,6 +159,26 @@ def test_slips_in_python_name_their_remedy():
     ]:
         with pytest.raises(ValueError, match=remedy):
             slip()
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [(KeyError("x"), "KeyError: 'x' (--debug"), (RuntimeError("RESOURCE_EXHAUSTED\n!"), "memory")],
+)
+def test_any_other_error_gets_one_line(error, words, monkeypatch, capfd):
+    def fail(args):
+        raise error
+
+    monkeypatch.setattr("jaxrl_assist.cli.envs.run", fail)
+    assert main(["envs"]) == 1
+    (line,) = capfd.readouterr().err.splitlines()
+    assert words in line
+
+
+def test_a_name_cannot_hide_a_built_in_one():
+    for name in ("drinking", "native/Mine", "two words"):
+        with pytest.raises(ValueError, match="name"):
+            ja.register(name, print)
 
 
 def test_envs_lists_and_filters(command):

@@ -51,6 +51,14 @@ def test_a_sweep_cannot_part_the_learners_discount_from_the_gaits(make):
         ja.sweep("ddpg", NAME, {"gamma": [0.99, 0.9]}, seeds=1, env_options=options)
 
 
+def test_a_learner_that_would_break_the_shapings_guarantee_is_refused(make):
+    with ja.make(NAME, workers=0, **SHAPED) as env:
+        with pytest.raises(ValueError, match="`episodic` does not bootstrap"):
+            ja.train(ja.ppo(ja.wrappers.ActionDelay(env, 1), ja.PPOConfig(episodic=True)), 1)
+        with pytest.raises(ValueError, match="action_repeat"):
+            ja.train(ja.ppo(ja.wrappers.ActionRepeat(env, 2)), 1)
+
+
 def test_checkpoints_of_a_shaped_run_score_as_one_on_the_challenges_reward(make, tmp_path, capsys):
     config = DDPGConfig(
         hidden=(8,), buffer_size=64, batch_size=4, learning_starts=1, rollout_steps=2

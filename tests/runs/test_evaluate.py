@@ -1,3 +1,4 @@
+import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +9,11 @@ from scipy import stats
 
 import jaxrl_assist as ja
 from jaxrl_algorithms.policy import Behaviour
+from jaxrl_assist.analysis import evaluation
+from jaxrl_assist.environments.records import describe
 from jaxrl_assist.stats import half_interval, standard_error
+from jaxrl_assist.storage.matching import matched
+from jaxrl_assist.storage.policies import save_policy
 from tests.faulty import Counter
 
 
@@ -84,3 +89,114 @@ def test_stored_policies_of_one_shape_share_a_compilation(tmp_path):
 
     (first, traced), (second, traced_in_all) = score(-0.5), score(0.5)
     assert (first, second, traced_in_all) == (25, 75, traced)
+
+
+class Forwarding:
+    def __init__(self, env):
+        self.env = env
+
+    def __getattr__(self, name):
+        return getattr(self.env, name)
+
+    def step(self, state, action):
+        state, step = self.env.step(state, action)
+        return state, step._replace(reward=2 * step.reward)
+
+
+class Opaque:
+    """Hides what it wraps in compiled closures, and forwards nothing."""
+
+    def __init__(self, env):
+        self.num_envs, self.action_space = env.num_envs, env.action_space
+        self.observation_space = env.observation_space
+        self.reset, self.step = jax.jit(env.reset), jax.jit(env.step)
+
+
+@pytest.mark.parametrize(("wrapper", "score"), [(Forwarding, 5), (Opaque, 2.5)])
+def test_any_wrapper_is_stepped_and_still_gets_held_out_starts(wrapper, score):
+    with ja.make(Counter, 2, workers=0) as bridge:
+        env = wrapper(bridge)
+        state, _ = env.reset(jax.random.key(0), 0)
+        assert env.step(state, np.zeros((2, 1), np.float32))[1].info["training"].all()
+        scores = ja.evaluate(half, env, episodes=2)
+    assert scores.mean_return == score and not scores.peak["training"].any()
+
+
+class Dial(gym.Env):
+    """Rewards the action that equals the observation. Both run from `start`."""
+
+    def __init__(self, n=3, start=-1, length=4):
+        self.observation_space = self.action_space = gym.spaces.Discrete(n, start=start)
+        self.length = length
+
+    def reset(self, seed=None, options=None):
+        self.time, self.shown = 0, int(self.action_space.start)
+        return self.shown, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        reward, self.time = float(action == self.shown), self.time + 1
+        self.shown = int(self.action_space.start + self.time % self.action_space.n)
+        return self.shown, reward, self.time == self.length, False, {}
+
+
+def echo(space):
+    return ja.Policy(Behaviour(lambda _, x, carry: (x.argmax(-1), carry), space, space), None, None)
+
+
+def test_a_policy_works_in_its_spaces_own_numbering_and_in_no_other_space(tmp_path):
+    stored = ja.load_policy(ja.export_policy(echo(ja.Discrete(3, start=-1)), tmp_path / "new"))
+    assert stored.numpy(np.arange(-1, 2))[0].tolist() == [-1, 0, 1]
+    with pytest.raises(ValueError, match="from -1 to 1"):
+        stored.numpy(2)
+    released = ja.load_policy(ja.export_policy(echo(ja.Discrete(3)), tmp_path / "old"))
+    del released.numpy.graph["choices"]  # as the first release wrote it
+    with ja.make(Dial, workers=0) as env:
+        assert [ja.evaluate(policy, env, 1).mean_return for policy in (stored, released)] == [4, 4]
+    with ja.make(Dial, workers=0, n=4) as env:
+        for policy in (stored, echo(ja.Discrete(3, start=-1))):
+            with pytest.raises(ValueError, match="are -1 to 1, but the environment's -1 to 2"):
+                ja.evaluate(policy, env, 1)
+
+
+def test_another_task_or_other_options_are_named(tmp_path, caplog):
+    env = ja.make("drinking", episode_length=2)
+    behaviour = Behaviour(lambda _, x, carry: (x[:, :3].argmax(-1), carry), *spaces_of(env))
+    save_policy(tmp_path / "policy.npz", ja.Policy(behaviour, None, None), **describe(env))
+    policy = ja.load_policy(tmp_path)
+    matched(policy, ja.make("drinking", 5, episode_length=2))
+    assert not caplog.text
+    matched(policy, ja.make("drinking", episode_length=3))
+    assert "its episode_length was 2, not 3" in caplog.text
+    matched(policy, ja.make("drinking-terminating", episode_length=2))
+    assert "trained on drinking, and this is drinking-terminating" in caplog.text
+
+
+def spaces_of(env):
+    return env.observation_space, env.action_space
+
+
+def test_an_episode_with_no_end_is_an_error_that_a_sweep_survives(monkeypatch, caplog):
+    monkeypatch.setattr(evaluation, "LONG_EPISODE", 20)
+    monkeypatch.setattr(evaluation, "MAX_BRIDGED_EPISODE_STEPS", 50)
+    config = ja.PPOConfig(hidden=(), rollout_steps=2, epochs=1, minibatches=1)
+    with ja.make(Dial, workers=0, length=-1) as env:
+        result = ja.sweep("ppo", env, {}, seeds=1, config=config, steps=2, eval_episodes=1)
+    assert result.table["endless"].all() and np.isnan(result.table["mean_return"]).all()
+    assert "there is no time limit" in caplog.text and "max_episode_steps" in caplog.text
+
+
+def test_actions_that_are_not_finite_are_an_error():
+    with ja.make(Counter, workers=0) as env, pytest.raises(FloatingPointError, match="action"):
+        ja.evaluate(lambda obs, carry: (jnp.nan * obs[:, :1], carry), env, 1)
+
+
+@pytest.mark.parametrize("field", ["obs", "final_obs", "reward", "terminated"])
+def test_an_env_whose_step_has_the_wrong_shape_is_refused(field):
+    class Misshapen(Forwarding):
+        def step(self, state, action):
+            state, step = self.env.step(state, action)
+            return state, step._replace(**{field: getattr(step, field)[..., None]})
+
+    with pytest.raises(ValueError, match=f"`{field}` must have shape"):
+        ja.evaluate(half, Misshapen(ja.Batched(Lottery(), 2, 5)), 1)
