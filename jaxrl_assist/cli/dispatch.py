@@ -2,17 +2,19 @@
 
 A command is a module with `configure(parser, argv)`, which adds its flags, and `run(args)`,
 which returns its result: a dictionary, or a list of dictionaries that are the rows of a table.
+A long table may be any other iterable of rows, which is printed without being held in memory.
 """
 
 import argparse
 import contextlib
 import importlib
+import itertools
 import json
 import logging
 import math
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from jaxrl_assist.interrupts import reliable_interrupts
@@ -65,7 +67,11 @@ def dispatch(
         print(f"{prog}: error: {_explained(error)}", file=sys.stderr)
         return 1
     try:
-        print(json.dumps(_plain(result)) if "json" in args else _text(_plain(result)), flush=True)
+        if isinstance(result, Mapping | list):
+            print(json.dumps(_plain(result)) if "json" in args else _text(_plain(result)))
+        else:
+            sys.stdout.writelines(_streamed(result, "json" in args))
+        sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     return 0
@@ -134,3 +140,22 @@ def _text(result: dict[str, Any] | list[dict[str, Any]]) -> str:
         lines = [names, *([_cell(row.get(name)) for name in names] for row in result)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def _streamed(rows: Iterable[dict[str, Any]], as_json: bool) -> Iterator[str]:
+    """The text of a long table, in pieces. Columns widen where later rows need it."""
+    widths: list[int] = []
+    remaining = iter(rows)
+    for index, block in enumerate(iter(lambda: list(itertools.islice(remaining, 1000)), [])):
+        if as_json:
+            yield (", " if index else "[") + json.dumps(_plain(block))[1:-1]
+            continue
+        lines = [] if index else [list(block[0])]
+        for row in _plain(block):  # unlike `_cell`, this keeps the fraction of a Unix timestamp
+            lines.append(
+                [f"{round(x, 4):.14g}" if type(x) is float else _cell(x) for x in row.values()]
+            )
+        needed = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        widths = list(map(max, needed, widths or needed))
+        yield from ("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+    yield "]\n" * as_json

@@ -32,10 +32,6 @@ class Playback:
         for time, force, index in zip(*self.log, self.command_index, strict=True):
             yield {"time": float(time), "force": float(force), **fields[index]}
 
-    def tolist(self) -> list[dict[str, Any]]:
-        """Every row at once."""
-        return list(self)
-
     def fallback(self) -> tuple[float, str] | None:
         """The time at which the controller fell back and the cause, if it did."""
         if fault := self.commands and self.commands[-1].fault:  # no other command follows one
@@ -53,4 +49,4 @@ def replay(log: ForceLog, controller: Controller) -> list[dict[str, Any]]:
     Returns:
         A row for each sample: its `time` and `force`, and the fields of its `Command`.
     """
-    return Playback(log, controller).tolist()
+    return list(Playback(log, controller))

@@ -70,6 +70,16 @@ def test_replay_takes_its_columns_by_flag_and_imports_no_jax(tmp_path):
     assert (last["time"], last["force"], last["action"]) == (0.01, 1.2, "up")
 
 
+def test_a_long_replay_is_printed_whole_in_pieces(command, capfd, tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text("time,force\n" + "".join(f"{1.7e9 + i / 4},0.{i % 9}\n" for i in range(2500)))
+    rows = drinking.replay(drinking.read_force_log(path), drinking.IfElseController())
+    assert command("replay", path) == rows
+    main(["drinking", "replay", str(path)])
+    header, *lines = map(str.split, capfd.readouterr().out.splitlines())
+    assert header == list(rows[0]) and len(lines) == 2500 and lines[-1][0] == "1700000624.75"
+
+
 def test_the_plot_of_a_long_log_is_thinned_and_keeps_its_spike():
     log = drinking.ForceLog(np.arange(20_000) / 1000, np.full(20_000, 0.3))
     log.force[12_345] = 9
