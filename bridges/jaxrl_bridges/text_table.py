@@ -227,7 +227,9 @@ def _find_header(
                 return index, delimiter, numbered
         for delimiter in DELIMITERS:
             names = _titles(lines, index, delimiter)
-            if not is_header(names) and index and len(set(names)) < len(names):
+            # Repeated titles may stand under a row of groups; under the header they are units.
+            grouped = index and len(set(names)) < len(names) and not (header and header[0] == index)
+            if grouped and not is_header(names):
                 names = _under(_split(lines[index - 1], delimiter), names)
             if is_header(names):
                 header = index + 1, delimiter, names

@@ -8,15 +8,13 @@ A long table may be any other iterable of rows, which is printed without being h
 import argparse
 import contextlib
 import importlib
-import itertools
-import json
 import logging
-import math
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
+from jaxrl_assist.cli.output import formatted
 from jaxrl_assist.interrupts import reliable_interrupts
 
 
@@ -67,10 +65,7 @@ def dispatch(
         print(f"{prog}: error: {_explained(error)}", file=sys.stderr)
         return 1
     try:
-        if isinstance(result, Mapping | list):
-            print(json.dumps(_plain(result)) if "json" in args else _text(_plain(result)))
-        else:
-            sys.stdout.writelines(_streamed(result, "json" in args))
+        sys.stdout.writelines(formatted(result, as_json="json" in args))
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -103,59 +98,3 @@ def _stdout_to_stderr() -> Iterator[None]:
     finally:
         os.dup2(saved, 1)
         os.close(saved)
-
-
-def _plain(value: Any) -> Any:
-    """`value` in JSON's types; NaN and infinity, which JSON lacks, become null."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, list):
-        return " ".join(map(_cell, value)) if len(value) <= 32 else f"({len(value)} values)"
-    if isinstance(value, dict):
-        return ", ".join(f"{key} {_cell(item)}" for key, item in value.items()) or "-"
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
-    return "-" if value is None else str(value)
-
-
-def _text(result: dict[str, Any] | list[dict[str, Any]]) -> str:
-    """A result as aligned columns."""
-    if isinstance(result, dict):
-        lines = []
-        for name, value in result.items():
-            parts = value.items() if isinstance(value, dict) else [("", value)]
-            lines += [[f"{name} {key}".strip(), _cell(part)] for key, part in parts]
-    else:
-        names = list(dict.fromkeys(name for row in result for name in row))
-        lines = [names, *([_cell(row.get(name)) for name in names] for row in result)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-
-
-def _streamed(rows: Iterable[dict[str, Any]], as_json: bool) -> Iterator[str]:
-    """The text of a long table, in pieces. Columns widen where later rows need it."""
-    widths: list[int] = []
-    remaining = iter(rows)
-    for index, block in enumerate(iter(lambda: list(itertools.islice(remaining, 1000)), [])):
-        if as_json:
-            yield (", " if index else "[") + json.dumps(_plain(block))[1:-1]
-            continue
-        lines = [] if index else [list(block[0])]
-        for row in _plain(block):  # unlike `_cell`, this keeps the fraction of a Unix timestamp
-            lines.append(
-                [f"{round(x, 4):.14g}" if type(x) is float else _cell(x) for x in row.values()]
-            )
-        needed = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        widths = list(map(max, needed, widths or needed))
-        yield from ("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
-    yield "]\n" * as_json
