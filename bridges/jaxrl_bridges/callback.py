@@ -55,7 +55,7 @@ class Bridge:
         self.num_envs, self.runs = num_envs, runs
         self.pool = Pool(source, runs * num_envs, **options)
         self.observation_space = _space(self.pool.layout.observation_space)
-        self.action_space = _space(self.pool.layout.action_space)
+        self.action_space = _within(self.pool.layout.action_space)
         self.time_limit = self.pool.time_limit
         self._host = _Host(self.pool, runs)
 
@@ -250,3 +250,12 @@ def _space(plain: Plain) -> Any:
     if "parts" in plain:
         return {key: _space(part) for key, part in plain["parts"].items()}
     return Discrete(**plain) if "n" in plain else Box(plain["low"], plain["high"])
+
+
+def _within(plain: Plain) -> Any:
+    """The space of actions. Float32 bounds are rounded inwards, so a policy never passes them."""
+    if "n" in plain:
+        return _space(plain)
+    box, exact = _space(plain), np.array([plain["low"], plain["high"]])
+    low = np.where(box.low < exact[0], np.nextafter(box.low, box.high), box.low)
+    return Box(low, np.where(box.high > exact[1], np.nextafter(box.high, low), box.high))

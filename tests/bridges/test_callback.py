@@ -1,4 +1,5 @@
 import chex
+import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -64,3 +65,21 @@ def test_tuple_observations_arrive_as_a_dictionary():
         assert env.observation_space == dict(zip("012", map(ja.Discrete, (32, 11, 2)), strict=True))
         assert obs["0"].dtype == jnp.int32
         assert ((obs["0"] >= 4) & (obs["0"] <= 21)).all()
+
+
+def test_float64_bounds_of_actions_are_rounded_inwards():
+    def build():
+        env = Counter()
+        env.action_space = gym.spaces.Box(-0.1, 0.1, (1,), np.float64)
+        return env
+
+    with ja.make(build, workers=0) as env:
+        low, high = env.action_space.low.item(), env.action_space.high.item()
+    assert -0.1 <= low < -0.0999999 and 0.0999999 < high <= 0.1
+
+
+def test_a_simulators_error_is_not_logged_on_an_accelerators_route(monkeypatch, caplog):
+    monkeypatch.setattr(callback, "call_in_place", callback.call_with_copies)
+    with pytest.raises(ZeroDivisionError), ja.make(Counter, 2, workers=0, fault="raise") as env:
+        jax.block_until_ready(play(env, KEYS[0], 0))
+    assert "io_callback failed" not in caplog.text
