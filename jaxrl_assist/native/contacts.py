@@ -14,12 +14,12 @@ from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native.kernels import contract, materialise
 from jaxrl_assist.native.tables import Boxes, Model, Person, column
 
-FACES = 3  # capsules for each of the tool's boxes
+TOOL_PAIRS = 3  # how many capsules each of the tool's boxes is paired with
 MARGIN = 0.02  # Bullet makes a contact within this share of a shape's size
 
 
 class Pairs(NamedTuple):
-    """The capsule that each of `pair_boxes(model)` faces."""
+    """The capsule that each of `pair_boxes(model)` is paired with."""
 
     on_limb: Array  # (pairs, limb capsules, batch): which, if it is one of those
     still: Array  # (pairs, 7, batch): the capsule itself if it is not, else zeros
@@ -28,7 +28,7 @@ class Pairs(NamedTuple):
 
 
 class Proximity(NamedTuple):
-    """For each pair."""
+    """How near each pair is to touching, and where."""
 
     gap: Array  # (pairs, batch); negative where they overlap
     point: Array  # (pairs, 3, batch) on the capsule
@@ -38,12 +38,13 @@ class Proximity(NamedTuple):
 def pair_boxes(model: Model) -> Boxes:
     """The box of each pair.
 
-    The tool's boxes come `FACES` times: facing the person's nearest skin, then the nearest axis of
-    their other capsules, then whatever else is nearest. The arm's boxes follow, facing anything.
-    Last come the props, facing the person's limb; each counts as a link after the tool.
+    The tool's boxes come `TOOL_PAIRS` times: for the person's capsule with the nearest surface, for
+    their other capsule with the nearest axis, and for whatever else is nearest. The arm's boxes
+    follow, and pair with anything. Last come the props, the furniture that stops the person's
+    limb; each counts as a link after the tool.
     """
     solid = np.flatnonzero(model.boxes.link >= model.robot["first_solid_link"])
-    rows = np.r_[np.tile(np.arange(model.tool_parts), FACES - 1), solid]
+    rows = np.r_[np.tile(np.arange(model.tool_parts), TOOL_PAIRS - 1), solid]
     capsules = model.furniture[: len(model.props)]
     half = np.linalg.norm(capsules[:, 3:6] - capsules[:, :3], axis=1)[:, None] * column([0.5, 0, 0])
     props = (model.joints + 1 + np.arange(len(half)), 0 * half, half, capsules[:, 6])
@@ -63,16 +64,16 @@ def body_capsules(model: Model, person: Person, limb: Array) -> Array:
 def choose_pairs(model: Model, person: Person, base: Array, arm: Array, limb: Array) -> Pairs:
     """Choose the pairs, from the frames of the `base`, `arm` (the tool's last) and `limb`."""
     boxes, tool, moving = pair_boxes(model), model.tool_parts, len(model.limb_links)
-    flesh = body_capsules(model, person, limb)
-    capsules = materialise(_join(_join(flesh, model.furniture), _placed(base, model.trunk)))
+    body = body_capsules(model, person, limb)
+    capsules = materialise(_join(_join(body, model.furniture), _placed(base, model.trunk)))
     start, span, radius = capsules[:, :3], capsules[:, 3:6] - capsules[:, :3], capsules[:, 6]
     index = np.arange(len(capsules))[:, None]
-    is_person = index < len(flesh)
-    is_furniture = ~is_person & (index < len(flesh) + len(model.furniture))
+    is_person = index < len(body)
+    is_furniture = ~is_person & (index < len(body) + len(model.furniture))
 
     # To choose, it is enough to treat a box as its longest axis and to project twice.
     is_prop = boxes.link[:, None] > model.joints
-    boxes = Boxes(*(x[(FACES - 1) * tool :] for x in boxes))
+    boxes = Boxes(*(x[(TOOL_PAIRS - 1) * tool :] for x in boxes))
     frames = _rows([*arm, *model.props], boxes.link)
     half = boxes.half * (np.arange(3)[:, None] == boxes.half.argmax(1)[:, None])
     centre, reach = g.to_world(frames, boxes.centre), g.rotate(frames, half)
@@ -94,6 +95,7 @@ def choose_pairs(model: Model, person: Person, base: Array, arm: Array, limb: Ar
 
 
 def measure(model: Model, person: Person, pairs: Pairs, arm: Array, limb: Array) -> Proximity:
+    """The gap, nearest point and normal of `pairs`, given the frames of the `arm` and `limb`."""
     boxes = pair_boxes(model)
     moving = contract(pairs.on_limb[:, :, None], _limb_capsules(model, person, limb), 1)
     capsule, frames = pairs.still + moving, _rows([*arm, *model.props], boxes.link)

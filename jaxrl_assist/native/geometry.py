@@ -1,6 +1,7 @@
 """Vectors, frames and distances, for a batch at a time.
 
 Throughout this package the batch is the last axis, which is the one that a CPU vectorises.
+All is float32, in JAX's 64-bit mode too.
 A vector has shape (..., 3, batch). A frame has shape (..., 3, 4, batch): its axes, then its origin.
 """
 
@@ -109,7 +110,7 @@ def nearest_to_box(start: Array, span: Array, half: Array) -> Array:
 
 def argmin_mask(distances: Array) -> Array:
     """A mask of the one least of up to 64 `distances` (..., n, batch), to 10 micrometres."""
-    # XLA does not vectorise argmin, so the index rides in the low bits of a plain minimum.
+    # XLA does not vectorise argmin, so the index is packed into the low bits of a plain minimum.
     index = np.arange(distances.shape[-2], dtype=np.int32)[:, None]
     coded = (jnp.clip(distances, -99, 99) * 1e5).astype(jnp.int32) * 64 + index
     return (
@@ -125,7 +126,7 @@ def invert(matrix: Array) -> tuple[Array, Array]:
     for k, unit in enumerate(np.eye(size, dtype=np.float32)[..., None]):
         pivot, rest = matrix[k, k], 1 - unit
         column, row = matrix[:, k] * rest - unit, matrix[k] * rest + unit
-        # Dividing last makes XLA store each pass rather than work it out again in the next.
+        # Dividing last makes XLA store each pass rather than recompute it in the next.
         matrix = (matrix * (rest[:, None] * rest) * pivot - column[:, None] * row) / pivot
         determinant *= pivot
     return matrix, determinant

@@ -16,29 +16,31 @@ Result = TypeVar("Result")
 
 
 def materialise(x: Array) -> Array:
-    """`x`, worked out once. XLA repeats cheap operations in every loop that uses their result.
+    """`x`, computed once and kept in memory.
 
-    It does not repeat a division, and it cannot tell that this one is by 1.
+    XLA recomputes cheap operations in every loop that uses their result. It does not recompute a
+    division, and it cannot tell that this one is by 1.
     """
     return x / jnp.where(x == x, 1.0, 2.0)
 
 
 def contract(a: Any, b: Any, axis: int = 0) -> Array:
-    """`(a * b).sum(axis)` for a short axis. In that form XLA stores the whole product first."""
+    """`(a * b).sum(axis)` for a short axis. Written so, XLA would store the product."""
     rank = max(a.ndim, b.ndim)
     rows = (_rows(jnp.asarray(x, jnp.float32), axis % rank - rank) for x in (a, b))
     return materialise(functools.reduce(lax.add, (x * y for x, y in zip(*rows, strict=True))))
 
 
 def reduce_unrolled(operation: Callable[[Array, Array], Array], x: Array, axis: int) -> Array:
-    """A reduction over a short axis, unrolled so that it joins the loop around it."""
+    """A reduction over a short axis, unrolled so that XLA fuses it with its neighbours."""
     return functools.reduce(operation, _rows(x, axis))
 
 
 def on_one_thread(always: Array, function: Callable[..., Result], *args: Any) -> Result:
-    """`function(*args)`, given a truth that is known only at run time.
+    """`function(*args)`, run on one CPU thread. `always` is true, but XLA must not know that.
 
-    XLA shares loops among threads, at more cost than they take, unless they are in a branch.
+    XLA splits loops among threads, which costs more than loops this small take. It leaves those in
+    the branch of a `cond` alone.
     """
     function = jax.jit(function)  # so that it is traced once
     shapes = jax.eval_shape(function, *args)

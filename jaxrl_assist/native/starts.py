@@ -1,7 +1,7 @@
 """Start states: a person, a place for the robot's base, and the arm's angles.
 
-Assistive Gym's start states are whatever its search finds, so the search here takes the same
-course: damped least squares from the same first guess, and the same score for a base.
+Assistive Gym's start states are whatever its search finds, so the search here is the
+same: damped least squares from the same first guess, and the same score for a base.
 """
 
 import functools
@@ -26,13 +26,15 @@ BASES = 50  # tried for a robot that stands free
 RESTARTS, PLAIN_RESTARTS = 24, 4  # for a mounted one; the later ones shrink the limits at random
 OVERLAP = 0.005  # m: a start with more is dropped
 
-# Bullet's inverse kinematics: its damping, its pull to a rest pose, and its longest stride.
-DAMPING, PULL, STRIDE = 0.36, 0.001, np.pi / 4
-# It takes 100 small steps, or 1,000 for a mounted arm. Each of ours is worth this many of those.
+# Bullet's inverse kinematics: its damping, its pull to a rest pose, and its largest step in rad.
+DAMPING, PULL, MAX_STEP = 0.36, 0.001, np.pi / 4
+# It takes 100 small steps, or 1,000 for a mounted arm. Each of ours stands for this many.
 FREE_PACE, MOUNTED_PACE = (1,) * 8 + (4,) * 4 + (9.5,) * 8, (1,) * 15 + (5,) * 9 + (47,) * 20
 
 
-class _Found(NamedTuple):
+class _Candidate(NamedTuple):
+    """A base and the arm's angles, with a score that the search maximises."""
+
     score: Array  # (batch,); -inf if there is no solution
     base: Array
     angles: Array
@@ -60,6 +62,7 @@ def _compiled(model: Model, task: TaskDefinition) -> Any:
 
 
 def draw_block(model: Model, task: TaskDefinition, key: Array) -> tuple[StartState, Array]:
+    """`BLOCK` start states, and which of them are usable, (BLOCK,)."""
     keys = jax.random.split(key, 5)
     sex, kind, degree, *jitter = jax.random.uniform(keys[0], (6, BLOCK), np.float32)
     female, impairment = sex < 0.5, (4 * kind).astype(jnp.int32)  # none, limits, weakness, tremor
@@ -92,53 +95,55 @@ def draw_block(model: Model, task: TaskDefinition, key: Array) -> tuple[StartSta
 
 def _place(
     model: Model, task: TaskDefinition, first: Array, landmarks: Array, key: Array
-) -> _Found:
-    """The base that reaches the most goals, and among those the most freely."""
+) -> _Candidate:
+    """The base that reaches the most goals, and among those with the greatest isotropy."""
     index, oriented, needed = np.transpose([(0, True, True), *task.goals])
     goals = jnp.concatenate([first[None], landmarks])[index]
     limits = (model.arm.lower, model.arm.upper)
 
-    def attempt(best: _Found, noise: Array) -> tuple[_Found, None]:
+    def attempt(best: _Candidate, noise: Array) -> tuple[_Candidate, None]:
         x, y, yaw = noise[0, :3]
         shift = jnp.stack([-0.5 * x, y - 0.5, 0 * x])
         base = g.upright(column(model.placement["base"]) + shift, np.pi / 3 * (yaw - 0.5))
 
         def reach(angles: Array, goal: Any) -> tuple[Array, Any]:
             point, turned, rest = goal
-            angles, error, freedom = _solve(
+            angles, error, isotropy = _inverse_kinematics(
                 model, base, angles, point, turned, rest, limits, FREE_PACE
             )
-            return angles, (angles, error.max(0) < 0.03, freedom)
+            return angles, (angles, error.max(0) < 0.03, isotropy)
 
         rows = (goals, oriented, noise[1:])
-        _, (poses, reached, freedom) = jax.lax.scan(reach, _first_guess(model), rows)
-        score = jnp.where(reached, len(index) + freedom, 0).sum(0)
+        _, (poses, reached, isotropy) = jax.lax.scan(reach, _first_guess(model), rows)
+        score = jnp.where(reached, len(index) + isotropy, 0).sum(0)
         score = jnp.where((reached >= needed[:, None]).all(0), score, -jnp.inf)
-        return _better(best, _Found(score, base, poses[0])), None
+        return _better(best, _Candidate(score, base, poses[0])), None
 
     noise = jax.random.uniform(key, (BASES, 1 + len(index), model.joints, BLOCK), np.float32)
-    return jax.lax.scan(attempt, _nothing(model), noise)[0]
+    return jax.lax.scan(attempt, _no_candidate(model), noise)[0]
 
 
-def _pose_mounted(model: Model, first: Array, key: Array) -> _Found:
+def _pose_mounted(model: Model, first: Array, key: Array) -> _Candidate:
     """The first try that reaches the goal, or else the one that ends nearest."""
     place = column(frame([*model.placement["base"], 0, 0, model.placement["fixed_yaw"]]))
     base = jnp.broadcast_to(place, (3, 4, BLOCK))
 
-    def attempt(carry: tuple[_Found, Array], row: Any) -> tuple[tuple[_Found, Array], None]:
+    def attempt(carry: tuple[_Candidate, Array], row: Any) -> tuple[tuple[_Candidate, Array], None]:
         (best, angles), (count, (rest, *shares)) = carry, row
         low, high = (jnp.where(count < PLAIN_RESTARTS, 1, share) for share in shares)
         limits = (model.arm.lower * low, model.arm.upper * high)
-        angles, error, _ = _solve(model, base, angles, first, 1, rest, limits, MOUNTED_PACE)
+        angles, error, _ = _inverse_kinematics(
+            model, base, angles, first, 1, rest, limits, MOUNTED_PACE
+        )
         score = jnp.where(error.max(0) < 0.01, RESTARTS - count, -error[0])
-        return (_better(best, _Found(score, base, angles)), angles), None
+        return (_better(best, _Candidate(score, base, angles)), angles), None
 
     noise = jax.random.uniform(key, (RESTARTS, 3, model.joints, BLOCK), np.float32)
     rows = (jnp.arange(RESTARTS), noise)
-    return jax.lax.scan(attempt, (_nothing(model), _first_guess(model)), rows)[0][0]
+    return jax.lax.scan(attempt, (_no_candidate(model), _first_guess(model)), rows)[0][0]
 
 
-def _solve(
+def _inverse_kinematics(
     model: Model,
     base: Array,
     angles: Array,
@@ -151,7 +156,7 @@ def _solve(
     """Move the hand to `point` and, if `oriented`, to its first orientation.
 
     `rest` is in [0, 1] between the limits. Returns the angles, the errors (2, batch) of position
-    and of orientation, and how freely the hand can move from there.
+    and of orientation, and the kinematic isotropy there.
     """
     root, (low, high) = g.compose(base, model.shoulder), limits
     wanted = column(frame([0, 0, 0, *model.placement["hand_angles"]]))
@@ -171,17 +176,18 @@ def _solve(
         ), materialise(error * weight)
 
     def iterate(carry: Any, pace: Array) -> tuple[Any, None]:
-        # The pace 0 ends the search: it only measures, within the true limits.
+        # A last pace of 0 ends the search: it only measures, within the true limits.
         angles = jnp.where(pace > 0, carry[0], jnp.clip(carry[0], model.arm.lower, model.arm.upper))
-        whole, error = linearise(angles)
-        rows = materialise(whole * weight)
+        jacobian, error = linearise(angles)
+        rows = materialise(jacobian * weight)
         push = model.robot["limit_push"] / (high - low) * (jnp.clip(angles, low, high) - angles)
-        idle = PULL * pace * (low + rest * (high - low) - angles) + push
+        null_space = PULL * pace * (low + rest * (high - low) - angles) + push
         damping = DAMPING / jnp.maximum(pace, 1) * column(np.eye(6))
         inverse, _ = g.invert(contract(rows[:, :, None], rows[:, None]) + damping)
-        move = idle + g.matvec(rows, g.matvec(inverse, error - contract(rows, idle[:, None])))
-        move *= (pace > 0) * STRIDE / jnp.maximum(jnp.abs(move).max(0), STRIDE)
-        return (angles + move, whole, error), None
+        remaining = error - contract(rows, null_space[:, None])
+        move = null_space + g.matvec(rows, g.matvec(inverse, remaining))
+        move *= (pace > 0) * MAX_STEP / jnp.maximum(jnp.abs(move).max(0), MAX_STEP)
+        return (angles + move, jacobian, error), None
 
     carry = (
         angles,
@@ -209,10 +215,10 @@ def _first_guess(model: Model) -> Array:
     return jnp.broadcast_to(rest, (model.joints, BLOCK))
 
 
-def _nothing(model: Model) -> _Found:
+def _no_candidate(model: Model) -> _Candidate:
     score, base = jnp.full(BLOCK, -jnp.inf, np.float32), jnp.zeros((3, 4, BLOCK), np.float32)
-    return _Found(score, base, _first_guess(model))
+    return _Candidate(score, base, _first_guess(model))
 
 
-def _better(best: _Found, other: _Found) -> _Found:
+def _better(best: _Candidate, other: _Candidate) -> _Candidate:
     return jax.tree.map(functools.partial(jnp.where, other.score > best.score), other, best)

@@ -30,7 +30,7 @@ _MASSLESS: Table = {"damping": 0, "mass": 0, "centre": [0] * 3, "inertia": [0] *
 
 
 class Chain(NamedTuple):
-    """n hinges in a row, each with the link that it moves. Vectors are in the link's frame."""
+    """n hinges in a chain, each with the link that it moves. Vectors are in the link's frame."""
 
     hinge: Any  # (3, n, 3, 4, 1): a link's frame in its parent's is [0] + [1] cos q + [2] sin q
     axis: Any  # (n, 3, 1)
@@ -91,6 +91,7 @@ class Model:
 
 
 def load_model(task: str, robot_file: Path) -> Model:
+    """The robot of `robot_file` in the scene of `task`. A bad table raises a ValueError."""
     scene, people = _read(FOLDER / "scenes" / f"{task}.toml"), _read(FOLDER / "people.toml")
     limbs = {sex: people[sex][scene["limb"]] for sex in ("male", "female")}
     both = [_person(scene[sex], limb) for sex, limb in limbs.items()]
@@ -142,7 +143,7 @@ def frame(pose: list[float]) -> np.ndarray:
 
 
 def along(capsule: np.ndarray) -> np.ndarray:
-    """(3, 4): a frame at the middle of `capsule`, with its x along it."""
+    """(3, 4): a frame at the middle of `capsule`, with its x axis along it."""
     span = capsule[3:6] - capsule[:3]
     return np.c_[np.linalg.qr(np.c_[span, np.eye(3)])[0], capsule[:3] + span / 2]
 

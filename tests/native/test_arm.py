@@ -1,4 +1,4 @@
-"""The arms against real PyBullet, built from the same tables."""
+"""The arms against PyBullet, built from the same tables."""
 
 import jax
 import numpy as np

@@ -20,7 +20,7 @@ KINDS = np.repeat(["zero", "ramming", "extreme", "random", "scripted"], [32, 24,
 
 # Mean returns and their standard errors over 32 episodes of Assistive Gym at `reference`, from
 # `python -m benchmarks native --cases returns --episodes 16` on two cores.
-REAL = {
+ASSISTIVE_GYM = {
     "Feeding": {"zero": (-103.4, 1.3), "random": (-141.8, 5.4), "scripted": (132.7, 1.4)},
     "BedBathing": {"zero": (-44.4, 1.4), "random": (-92.5, 7.6), "scripted": (64.2, 5.2)},
     "ScratchItch": {"zero": (-51.7, 2.0), "random": (-81.1, 4.3), "scripted": (25.2, 5.0)},
@@ -87,8 +87,11 @@ def mixed(task, robot):
 
 @each_case
 @pytest.mark.parametrize("kind", ["zero", "random", "scripted"])
-def test_returns_match_the_real_simulators(task, robot, kind):
-    returns, (real, error) = mixed(task, robot)["reward"].sum(0)[kind == KINDS], REAL[task][kind]
+def test_returns_match_assistive_gyms(task, robot, kind):
+    returns, (real, error) = (
+        mixed(task, robot)["reward"].sum(0)[kind == KINDS],
+        ASSISTIVE_GYM[task][kind],
+    )
     error = np.hypot(error, returns.std() / np.sqrt(len(returns)))
     assert abs(returns.mean() - real) < max(0.15 * abs(real), 2 * error)
 

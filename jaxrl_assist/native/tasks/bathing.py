@@ -14,8 +14,8 @@ from jaxrl_assist.native.tasks import shared
 from jaxrl_assist.native.world import StepSettings, World, WorldView
 
 SPACING = 0.03  # m between spots, along the arm and around it
-WIPED = 5.0
-ENOUGH = 0.3  # of the spots
+WIPED = 5.0  # the reward for each
+SUCCESS_AT = 0.3  # of the spots
 
 # The most rings, and spots in a ring, that either sex has.
 GRIDS = {shared.UPPER_ARM: (9, 9), shared.FOREARM: (8, 6)}
@@ -62,7 +62,7 @@ def score(model: Model, world: World, view: WorldView, spots: Spots) -> tuple[Sp
     gaps = contacts.measure(model, view.person, view.pairs, view.arm, view.limb).gap
     cost = shared.preference_cost(model, world, view, view.force_on_person - force, force)
     reward = WIPED * wiped.sum(0) - gaps[: model.tool_parts].min(0) - cost
-    return spots, reward, spots.total - spots.dirty.sum(0) >= ENOUGH * spots.total
+    return spots, reward, spots.total - spots.dirty.sum(0) >= SUCCESS_AT * spots.total
 
 
 def markers(view: WorldView, spots: Spots) -> tuple[Array, Array]:

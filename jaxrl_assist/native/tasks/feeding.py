@@ -14,8 +14,8 @@ from jaxrl_assist.native.tasks import shared
 from jaxrl_assist.native.world import DT, SUBSTEPS, StepSettings, World, WorldView, velocity
 
 BITE, SPILL = 0.03, 0.1  # m: from the mouth, and from the spoon
-EATEN, SPILLED, HIT = 20.0, -5.0, -1.0
-ENOUGH = 6  # morsels
+EATEN, SPILLED, HIT = 20.0, -5.0, -1.0  # rewards for a morsel
+SUCCESS_AT = 6  # morsels
 RADIUS, MASS = 0.005, 0.001  # m and kg
 
 # Measured in PyBullet, in the spoon's frame, whose y is up. A seat is the x and z in mm at which a
@@ -94,7 +94,7 @@ def score(model: Model, world: World, view: WorldView, food: Food) -> tuple[Food
     cost = shared.preference_cost(
         model, world, view, view.force_on_person, _spoon_force(model, view)
     )
-    return food, gain - g.norm(target - spoon) - cost, food.eaten >= ENOUGH
+    return food, gain - g.norm(target - spoon) - cost, food.eaten >= SUCCESS_AT
 
 
 def markers(view: WorldView, food: Food) -> tuple[Array, Array]:

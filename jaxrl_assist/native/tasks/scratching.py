@@ -13,8 +13,8 @@ from jaxrl_assist.native.tasks import shared
 from jaxrl_assist.native.world import StepSettings, World, WorldView
 
 STROKE = 0.01  # m that the contact must move from the last scratch
-SCRATCHED = 5.0
-ENOUGH = 25  # scratches
+SCRATCHED = 5.0  # the reward for each
+SUCCESS_AT = 25  # scratches
 
 
 class Itch(NamedTuple):
@@ -59,7 +59,7 @@ def score(model: Model, world: World, view: WorldView, itch: Itch) -> tuple[Itch
     )
     cost = shared.preference_cost(model, world, view, view.force_on_person - force, force)
     reward = SCRATCHED * scratch - g.norm(target - shared.tool_point(model, view)) - cost
-    return itch, reward, itch.scratches >= ENOUGH
+    return itch, reward, itch.scratches >= SUCCESS_AT
 
 
 def markers(view: WorldView, itch: Itch) -> tuple[Array, Array]:

@@ -20,18 +20,22 @@ NEAR = 0.025  # m: how close to a target a contact must be
 # of each N at the target once that is high.
 SPEED_COST, STRAY_FORCE_COST, HIGH_FORCE_COST = 0.25, 0.01, 0.05
 
-# A goal for the robot's base: (1 + the landmark's index, with the tool level?, must be reached?)
+# The robot's base is placed so that the hand reaches goals. Each is 1 + the index of a landmark,
+# whether the hand must keep its first orientation there, and whether a base must reach it.
 ARM_GOALS = ((1, False, False), (2, False, False), (3, False, False))
 
 
 class TaskDefinition(NamedTuple):
-    """`progress` is the task's own state. Its leaves, like all others, end in the batch axis."""
+    """The settings and functions that make one task of the shared physics.
+
+    `progress` is the task's own state. Its leaves, like all others, end in the batch axis.
+    """
 
     rules: StepSettings
-    goals: tuple[tuple[int, bool, bool], ...]
-    observations: int  # besides the arm's angles
-    landmarks: Callable[[Person, Array], Array]  # of the limb's frames; (n, 3, batch)
-    begin: Callable[[Array, WorldView], Any]  # of a key; progress
+    goals: tuple[tuple[int, bool, bool], ...]  # for placing the robot's base; see ARM_GOALS
+    observations: int  # the size of an observation, not counting the arm's angles
+    landmarks: Callable[[Person, Array], Array]  # the limb's frames -> points (n, 3, batch)
+    begin: Callable[[Array, WorldView], Any]  # a key and the first view -> progress
     observe: Callable[[Model, World, WorldView, Any], list[Array]]  # pieces (n, batch)
     score: Callable[
         [Model, World, WorldView, Any], tuple[Any, Array, Array]
@@ -76,13 +80,13 @@ def tool_pairs(model: Model, boxes: int | None = None) -> np.ndarray:
     """(pairs, 1): which pairs belong to the tool, or to its first `boxes`."""
     index = np.arange(len(contacts.pair_boxes(model).link))[:, None]
     parts = model.tool_parts
-    return (index < contacts.FACES * parts) & (index % parts < (boxes or parts))
+    return (index < contacts.TOOL_PAIRS * parts) & (index % parts < (boxes or parts))
 
 
 def preference_cost(
     model: Model, world: World, view: WorldView, stray: Array, at_target: Array
 ) -> Array:
-    """What the person minds: a fast hand, `stray` forces, and a high force `at_target`."""
+    """The cost (batch,) of a fast hand, `stray` forces, and a high force `at_target`."""
     hand = g.to_world(view.arm[-2], g.translation(model.hand))
     return (
         SPEED_COST * g.norm(velocity(model, world, view, hand))
