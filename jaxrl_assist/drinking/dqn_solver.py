@@ -33,11 +33,11 @@ def train_dqn(mdp: FiniteMDP, key: Array, settings: DQNSolverSettings) -> dict[s
 
     def one_round(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         state, episodes, _, curves = carry
-        epsilon = jnp.exp(-settings.epsilon_decay * episodes)
+        epsilon = jnp.exp(-settings.epsilon_decay * episodes).astype(jnp.float32)
         explorer = state.config.replace(epsilon_start=epsilon, epsilon_end=epsilon)
         after, metrics = agent.step(state._replace(config=explorer))
         loss = jnp.where(metrics["updates"] > 0, metrics["loss"], jnp.nan)
-        episodes += metrics["episodes"]
+        episodes += metrics["episodes"].astype(jnp.int32)
         point = jnp.stack([episodes, metrics["episode_return"], loss])
         return after, episodes, loss < settings.threshold, curves.at[:, state.iteration].set(point)
 
