@@ -99,8 +99,8 @@ def test_a_small_loss_at_every_step_is_not_optimal_and_a_tie_is(discount):
 def test_a_deep_pit_excuses_no_mistake_elsewhere():
     # Action 0 goes back, 1 goes on, and 2 falls into state 19. Reaching state 18 pays 1.
     successors = np.array([np.r_[0, 0:17, 18, 19], np.r_[1:19, 18, 19], np.r_[[19] * 18, 18, 19]])
-    rewards = np.zeros((20, 3))
-    rewards[17, 1], rewards[19] = 1, -1e9
+    rewards = np.zeros((3, 20, 20))
+    rewards[1, 17], rewards[:, 19] = 1, -1e9
     mdp = tabular.from_matrices(np.eye(20)[successors], rewards, 0.99)
     for planner in tabular.PLANNERS.values():
         found = planner(mdp)
@@ -114,13 +114,14 @@ def test_every_layout_of_rewards_is_read_whether_dense_or_sparse(form):
     _, matrices, full = random_mdp(4, 3, 2)
     each, cells = [sparse.csr_matrix(x) for x in full], np.empty(3, object)
     cells[:] = each
+    moves = np.fromiter(map(form, matrices), object)
     expected = (matrices * full).sum(-1).T
     mixed = (sparse.dia_array(full[0]), full[1].tolist(), each[2].todense())
     layouts = [full, each, cells, mixed, expected, sparse.lil_array(expected), expected.tolist()]
     cases = [(x, expected) for x in layouts]
     cases += [(x, [[0], [1], [2], [3]]) for x in (range(4), sparse.coo_array(np.arange(4)))]
     for rewards, right in cases:
-        mdp = tabular.from_matrices([form(x) for x in matrices], rewards, 0.5)
+        mdp = tabular.from_matrices(moves, rewards, 0.5)
         assert np.allclose((mdp.probabilities * mdp.rewards).sum(-1), right)
 
 

@@ -66,7 +66,7 @@ def from_matrices(
     if any(map(sparse.issparse, matrices)):
         successors, probabilities = _padded([sparse.csr_array(matrix) for matrix in matrices])
     else:
-        successors, probabilities = None, np.asarray(matrices, float).transpose(1, 0, 2)
+        successors, probabilities = None, np.stack([np.asarray(x, float) for x in matrices], 1)
 
     table, ends = _reward_table(rewards, successors, states, actions), None
     if terminal is not None:
