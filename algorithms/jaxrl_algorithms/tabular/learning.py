@@ -74,12 +74,10 @@ def sarsa(mdp: FiniteMDP, key: Array, config: TabularConfig | None = None) -> Le
     """Learn the values of the epsilon-greedy policy that is being followed.
 
     Args:
-        mdp: the model, with S states and A actions, which samples are drawn from.
-        key: a random key.
-        config: the settings; `TabularConfig()` by default.
+        mdp, key, config: as for `q_learning`.
 
     Returns:
-        The action values (S, A), their greedy policy (S,), and a record of each episode.
+        The same record as `q_learning`, whose values (S, A) here include the cost of exploring.
     """
     return _learn(mdp, key, _checked(config), on_policy=True)
 
