@@ -10,7 +10,7 @@ import jaxrl_assist as ja
 from jaxrl_assist import blocks
 from jaxrl_assist.cli import main
 from jaxrl_assist.sweeps.job import Job
-from jaxrl_assist.sweeps.progress import FinishedRuns, opened
+from jaxrl_assist.sweeps.progress import FinishedRuns, claim_sweep
 from jaxrl_assist.sweeps.space import settings_of
 
 QUICK = {"episodes": 30}
@@ -118,7 +118,10 @@ def test_an_interrupted_sweep_resumes_with_the_runs_that_are_left(tmp_path, monk
 
 
 def test_a_block_that_ends_after_its_sweep_was_dropped_leaves_no_folder(tmp_path):
-    with pytest.raises(KeyboardInterrupt), opened(2, tmp_path / "out", False, dict) as finished:
+    with (
+        pytest.raises(KeyboardInterrupt),
+        claim_sweep(2, tmp_path / "out", False, dict) as finished,
+    ):
         raise KeyboardInterrupt
     finished.add(np.arange(1), {"value": np.ones(1)})
     assert not any(tmp_path.iterdir())

@@ -17,10 +17,10 @@ from unittest import mock
 
 import jax
 import numpy as np
-import psutil
 from scipy import sparse
 
 from benchmarks.timing import timed
+from jaxrl_algorithms.resources import free_host_bytes
 from jaxrl_algorithms.tabular import FiniteMDP, value_iteration
 from jaxrl_bridges.extras import require
 
@@ -60,7 +60,7 @@ def large_mdp(states: int, mdpax_python: Path | None) -> list[dict[str, Any]]:
     row, sweeps = _ours(f"value iteration, {states:,} states", _solve, mdp)
     arrays = _matrices(mdp), mdp.rewards[..., 0]
     # As measured with tracemalloc, its check peaks at 26 bytes for each pair of states.
-    if (need := 26 * states**2) > psutil.virtual_memory().available:
+    if (need := 26 * states**2) > free_host_bytes():
         reason = f"cannot hold it: its input check builds dense arrays of {need / 1e9:,.0f} GB"
         whole = row("pymdptoolbox", note=reason)
     else:

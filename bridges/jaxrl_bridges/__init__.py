@@ -6,5 +6,5 @@ from jaxrl_bridges.workers.interface import SimulatorError
 
 __all__ = ["Pool", "SimulatorError"]
 
-assistive_gym.register()
+assistive_gym.register_with_gymnasium()
 opensim.register_with_gymnasium()

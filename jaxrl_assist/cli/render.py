@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_assist.storage.folder import find_policies, healthy
 
     path = healthy(find_policies(args.run, args.run_seed))[0]
-    if pretrained.find(args.run):  # the package's folder is no place for a film
+    if pretrained.shipped_file(args.run):  # the package's folder is no place for a film
         args.out = args.out or Path(f"{path.stem}.gif")
     policy, out = load(path), flags.output_file(args, path.with_name("episode.gif"))
     name, options, wrappers = trained.environment_for(policy.graph, args).values()

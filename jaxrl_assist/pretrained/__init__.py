@@ -10,7 +10,7 @@ def names() -> list[str]:
     return [f"{PREFIX}/{file.stem}" for file in sorted(_FOLDER.glob("*.npz"))]
 
 
-def find(path: Path) -> Path | None:
+def shipped_file(path: Path) -> Path | None:
     """The file of the shipped policy that `path` names. A user's own files come first."""
     if path.parent != Path(PREFIX) or path.exists():
         return None

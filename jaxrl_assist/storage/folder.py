@@ -73,7 +73,7 @@ def read_settings(run: PathLike, kind: str = "run") -> dict[str, Any]:
 
 def find_policies(path: PathLike, seed: int | None = None) -> list[Path]:
     """The policy files of a run's seeds (or of `seed` alone), of one seed's folder or an export."""
-    path = pretrained.find(Path(path)) or Path(path)
+    path = pretrained.shipped_file(Path(path)) or Path(path)
     if path.is_file() or (path / POLICY).is_file():
         if seed is not None and path != seed_folder(path.parent, seed):
             raise ValueError(f"{path} is a single policy, so it has no seed {seed} to choose")

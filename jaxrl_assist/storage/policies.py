@@ -48,7 +48,7 @@ class StoredPolicy:
         return action, carry or None
 
 
-def save_policy(path: PathLike, policy: Policy | StoredPolicy, **about: Any) -> None:
+def write_policy(path: PathLike, policy: Policy | StoredPolicy, **about: Any) -> None:
     """Write a policy's file. `about` goes into its header."""
     numpy = policy.numpy if isinstance(policy, StoredPolicy) else to_numpy(policy)
     write_archive(path, numpy.graph | about, numpy.arrays)
@@ -80,7 +80,7 @@ def export_policy(policy: Policy | StoredPolicy, out: PathLike) -> Path:
     if not isinstance(policy, Policy | StoredPolicy):
         raise ValueError(f"cannot export {policy!r:.80}: use `run.policy()` or `load_policy(path)`")
     out = refuse_existing(out)
-    save_policy(out / POLICY, policy)
+    write_policy(out / POLICY, policy)
     with atomic(out / "numpy_policy.py") as file:
         file.write((resources.files("jaxrl_assist.export") / "numpy_policy.py").read_bytes())
     return out

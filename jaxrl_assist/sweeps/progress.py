@@ -74,7 +74,7 @@ class FinishedRuns:
 
 
 @contextlib.contextmanager
-def opened(
+def claim_sweep(
     count: int, out: PathLike | None, resume: bool, settings: Callable[[], dict[str, Any]]
 ) -> Iterator[FinishedRuns]:
     """Hold `out` for this sweep alone, and read the runs that it has finished.

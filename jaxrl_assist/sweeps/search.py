@@ -15,7 +15,7 @@ from jaxrl_assist.interrupts import reliable_interrupts
 from jaxrl_assist.presets import preset
 from jaxrl_assist.sweeps import agents, tabular
 from jaxrl_assist.sweeps.job import Job
-from jaxrl_assist.sweeps.progress import FinishedRuns, opened
+from jaxrl_assist.sweeps.progress import FinishedRuns, claim_sweep
 from jaxrl_assist.sweeps.ray_tasks import run_on_ray
 from jaxrl_assist.sweeps.results import Sweep
 from jaxrl_assist.sweeps.space import Columns, Space, settings_of
@@ -100,7 +100,7 @@ def sweep(
         chosen, runs = plan(base)
         whole, budget = runs, agents.Budget(steps, 20 if eval_episodes is None else eval_episodes)
         metric, job = "mean_return", Job(algorithm, env, options, chosen, budget, memory, wrappers)
-    with opened(len(runs["seed"]), out, resume, lambda: job.settings(whole)) as finished:
+    with claim_sweep(len(runs["seed"]), out, resume, lambda: job.settings(whole)) as finished:
         if len(finished.unfinished):
             _finish(job, whole, finished, ray, ray_options or {}, progress)
         scores = finished.scores()

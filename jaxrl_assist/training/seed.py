@@ -13,7 +13,7 @@ from jaxrl_assist.environments.records import describe
 from jaxrl_assist.storage.checkpoint import load_checkpoint, save_checkpoint
 from jaxrl_assist.storage.folder import CHECKPOINT, DIVERGED, POLICY
 from jaxrl_assist.storage.metrics import MetricsFiles, Row, merge
-from jaxrl_assist.storage.policies import save_policy
+from jaxrl_assist.storage.policies import write_policy
 
 log = logging.getLogger(__name__)
 
@@ -146,7 +146,7 @@ class LoggedSeed(Seed):
         if self._exportable:
             policy, about = self._agent.policy(state), describe(self._agent.env)
             try:
-                save_policy(self.folder / POLICY, policy, steps=self.steps, **about)
+                write_policy(self.folder / POLICY, policy, steps=self.steps, **about)
             except ValueError as error:
                 self._exportable = False
                 log.warning("%s. Its checkpoint is whole: resume the run to get it back.", error)

@@ -8,7 +8,7 @@ from jaxrl_assist.export.numpy_policy import load
 from jaxrl_assist.files import PathLike
 from jaxrl_assist.storage.ensembles import MAX_MEMBERS
 from jaxrl_assist.storage.folder import POLICY, check_destination, seed_folder
-from jaxrl_assist.storage.policies import load_policy, save_policy
+from jaxrl_assist.storage.policies import load_policy, write_policy
 from jaxrl_assist.training.run import train
 
 
@@ -45,5 +45,5 @@ def train_checkpoints(
         if missing or stage == steps:  # with nothing left to do, `train` still checks the settings
             train(agent, stage, out=out, resume=True, **options)
         for seed in missing:
-            save_policy(files[seed][index], load_policy(out, seed))
+            write_policy(files[seed][index], load_policy(out, seed))
     return files

@@ -13,7 +13,7 @@ from jaxrl_assist.analysis import evaluation
 from jaxrl_assist.environments.records import describe
 from jaxrl_assist.stats import half_interval, standard_error
 from jaxrl_assist.storage.matching import matched
-from jaxrl_assist.storage.policies import save_policy
+from jaxrl_assist.storage.policies import write_policy
 from tests.faulty import Counter
 
 
@@ -162,7 +162,7 @@ def test_a_policy_works_in_its_spaces_own_numbering_and_in_no_other_space(tmp_pa
 def test_another_task_or_other_options_are_named(tmp_path, caplog):
     env = ja.make("drinking", episode_length=2)
     behaviour = Behaviour(lambda _, x, carry: (x[:, :3].argmax(-1), carry), *spaces_of(env))
-    save_policy(tmp_path / "policy.npz", ja.Policy(behaviour, None, None), **describe(env))
+    write_policy(tmp_path / "policy.npz", ja.Policy(behaviour, None, None), **describe(env))
     policy = ja.load_policy(tmp_path)
     matched(policy, ja.make("drinking", 5, episode_length=2))
     assert not caplog.text

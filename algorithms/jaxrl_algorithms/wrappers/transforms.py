@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_algorithms.env import Box, Env, EnvState, Obs, Step, check_fits, shaped_like
+from jaxrl_algorithms.tuning.keys import fast_key, split_by_counting
 from jaxrl_algorithms.wrappers.base import Wrapper
 
 
@@ -94,7 +95,7 @@ class ObservationNoise(Wrapper):
         # The wrapped environment gets the key as it is, so it plays the same starts as unwrapped.
         inner, obs = self.env.reset(key, run)
         depth = len(jax.tree.leaves(inner))  # tells this wrapper's noise from that of one inside it
-        key, noise = self._draw(jax.random.fold_in(key, 0x7015E + depth), obs)
+        key, noise = self._draw(jax.random.fold_in(fast_key(key), 0x7015E + depth), obs)
         return NoiseState(inner, key), jax.tree.map(jnp.add, obs, noise)
 
     def step(self, state: NoiseState, action: Array) -> tuple[NoiseState, Step]:
@@ -107,7 +108,7 @@ class ObservationNoise(Wrapper):
     def _draw(self, key: Array, obs: Obs) -> tuple[Array, Obs]:
         """Return the next key, and noise that is shaped like `obs`."""
         spaces, structure = jax.tree.flatten(self.observation_space)
-        key, *keys = jax.random.split(key, 1 + len(spaces))
+        key, keys, _ = split_by_counting(key, len(spaces))
         draws = [
             self.std * jax.random.normal(own, x.shape, jnp.float32) if isinstance(space, Box) else 0
             for own, space, x in zip(keys, spaces, jax.tree.leaves(obs), strict=True)
