@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 
-__all__ = ["NAMES", "REWARD_OPTIONS", "needs_discount", "register_with_gymnasium"]
+__all__ = ["NAMES", "REWARD_OPTIONS", "register_with_gymnasium"]
 
 NAMES = ("opensim/Prosthetics-v1", "opensim/Prosthetics-v2", "opensim/Run-v1", "opensim/Arm-v1")
 
@@ -13,19 +13,6 @@ NAMES = ("opensim/Prosthetics-v1", "opensim/Prosthetics-v2", "opensim/Run-v1", "
 REWARD_OPTIONS = frozenset(
     {"reward", "reward_scale", "gait", "gait_weight", "gait_aspect", "gamma"}
 )
-
-
-def needs_discount(name: str | None, options: dict[str, Any]) -> bool:
-    """Tell whether an environment's option `gamma` must be its learner's discount.
-
-    Args:
-        name: of any environment, or None if it has none.
-        options: those that it is made with.
-
-    Returns:
-        True for an OpenSim task with gait shaping.
-    """
-    return name in NAMES and options.get("gait") is not None
 
 
 def register_with_gymnasium() -> None:
