@@ -1,7 +1,6 @@
 """osim-rl's tasks on OpenSim as Gymnasium environments. Importing this imports no simulator."""
 
 import warnings
-from typing import Any
 
 import gymnasium
 
