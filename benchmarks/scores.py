@@ -79,7 +79,7 @@ def score(case: Case, args: argparse.Namespace) -> dict[str, Any]:
         agent = algorithm(case.algorithm)[0](env, config)
         steps = min(steps, case.steps - case.steps % agent.steps_per_iteration)
         trained = ja.train(agent, steps, seed=args.seed, seeds=seeds, progress=sys.stderr.isatty())
-    if not find(case.env).family.simulator:
+    if not find(case.env).family.bridged:
         options |= {"num_envs": min(args.episodes, 100)}
     with opened(case.env, **options) as env:
         returns = [

@@ -209,6 +209,7 @@ def test_blocks_are_equal_within_the_limit_and_cover_each_run_once(runs, most):
         ("sarsa", {}, {"samples": 10**9}, "a sweep takes"),
         ("dqn", {"loss": ja.Range(0, 1)}, {"samples": 2}, "not a number"),
         ("dqn", {}, {"config": ja.PPOConfig()}, "must be a DQNConfig"),
+        ("ppo", {"initial_log_std": [0.0, 1.0]}, {}, "no effect, as the actions are discrete"),
         ("dqn", {}, {"steps": 0}, "steps must be"),
     ],
 )

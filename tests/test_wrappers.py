@@ -13,7 +13,7 @@ import pytest
 import jaxrl_assist as ja
 from jaxrl_assist import wrappers
 from jaxrl_assist.cli import main
-from jaxrl_assist.environments.records import describe, wrap
+from jaxrl_assist.environments.records import describe, for_scoring, wrap
 from jaxrl_assist.storage.metrics import read_metrics
 
 STEPS, ENVS = 12, 4
@@ -86,15 +86,82 @@ def test_delays_and_stacks_keep_to_their_episode(clock, plain):
     np.testing.assert_array_equal(steps.reward, np.where(time > 2, plain.reward - 2, 0))
 
 
-def test_a_repeat_stops_at_the_end_of_its_episode_and_keeps_the_peak_force(clock):
+def test_a_repeat_stops_at_the_end_of_its_episode(clock):
     steps = play(wrappers.ActionRepeat(wrappers.FrameStack(clock, 2), 2))
     before = np.concatenate([np.zeros((1, ENVS)), steps.obs[:-1, :, 2]])
     _, _, time, length = np.moveaxis(steps.final_obs, -1, 0)
     np.testing.assert_array_equal(time, np.minimum(before + 2, length))
     np.testing.assert_array_equal(steps.terminated, time == length)
     np.testing.assert_array_equal(steps.reward, (time - before) * np.arange(1, STEPS + 1)[:, None])
-    np.testing.assert_array_equal(steps.info["force_on_human"], 8 - before)
+    np.testing.assert_array_equal(steps.info["force_on_human"], 9 - time)
     assert steps.valid.all() and not steps.obs[steps.terminated][:, ::2].any()
+
+
+def idle(obs, carry):
+    return jnp.ones((len(obs), 1)), carry
+
+
+def test_a_repeat_changes_no_metric_of_an_episode():
+    env = ja.make("Clock", ENVS)
+    repeated = wrappers.ActionRepeat(wrappers.ActionRepeat(env, 2), 2)
+    once, often = (ja.evaluate(idle, each, ENVS) for each in (env, repeated))
+    for name in ("returns", "mean", "total", "peak", "last"):
+        np.testing.assert_equal(getattr(often, name), getattr(once, name))
+
+
+class Shaped(Clock):
+    def step(self, key, state, action):
+        state, obs, reward, ended, _ = super().step(key, state, action)
+        return state, obs, 50 * reward, ended, {"unshaped_reward": reward}
+
+    def render(self, state):
+        return np.full((2, 2, 3), 40 * state[0])
+
+
+class Gain(wrappers.Wrapper):
+    gain = 1
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.base = env.env  # a second environment, which must not hide the first
+
+    def step(self, state, action):
+        return self.env.step(state, self.gain * action)
+
+
+def test_scores_and_films_see_through_wrappers_and_follow_their_changes(tmp_path):
+    env = Gain(wrappers.FrameStack(ja.Batched(Shaped(), 2, 9), 2))
+    first = ja.evaluate(idle, env, 2)
+    np.testing.assert_array_equal(first.returns, first.lengths)
+    env.gain = 3
+    np.testing.assert_array_equal(ja.evaluate(idle, env, 2).returns, 3 * first.lengths)
+    film = ja.render(lambda obs, carry: (np.ones(1), carry), env, tmp_path / "film.gif")
+    assert film["return"] == 3 * film["frames"] == 3 * first.lengths[0]
+
+
+def test_a_factory_of_a_wrapped_bridge_gets_its_runs():
+    def build(num_envs, **options):
+        return wrappers.ActionDelay(ja.make(GymClock, num_envs, **options), 1)
+
+    ja.register("LateClock", build)
+    with pytest.raises(ValueError, match="bridge=True"):
+        ja.make("LateClock", workers=0)
+    ja.register("LateClock", build, bridge=True)
+    with ja.make("LateClock", runs=2, workers=0) as env:
+        assert env.runs == 2 and describe(env)["wrappers"] == []
+
+
+def test_a_name_belongs_to_its_module_and_a_scripts_name_keeps_its_options(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for module, limit in (("short_clock", 1), ("long_clock", 2)):
+        factory = f"lambda n, **_: ja.Batched(Clock(), n, {limit})"
+        lines = ["import jaxrl_assist as ja", "from tests.test_wrappers import Clock"]
+        lines += [f"ja.register('Twin', {factory}, training_options=['easy'])"]
+        (tmp_path / f"{module}.py").write_text("\n".join(lines))
+    names = ("short_clock:Twin", "long_clock:Twin", "short_clock:Twin")
+    assert [ja.make(name).time_limit for name in names] == [1, 2, 1]
+    trained = {"env": "Twin", "env_options": {"gain": 50, "easy": True}}
+    assert for_scoring(trained, names[0])["env_options"] == {"gain": 50}
 
 
 def test_noise_has_its_spread_and_leaves_the_episodes_as_they_were(clock, plain):
@@ -139,20 +206,24 @@ def test_bad_options_are_refused(build, words):
 
 
 class Scaled(wrappers.Wrapper):
-    def __init__(self, env, factor=2, **notes):
-        super().__init__(env)
+    def __init__(self, env, factor, **notes):
+        super().__init__(wrappers.ActionDelay(env, 1))
+        assert isinstance(factor, np.ndarray) and notes == {"colour": ("red",)}
 
 
 def test_a_record_builds_the_same_wrappers_again():
     env = wrappers.TransformReward(ja.make("Clock", 2), partial(penalised, weight=3))
     env = wrappers.TransformObservation(ja.Sharded(env), time_alone, ja.Box(0, 9, (1,)))
-    record = json.loads(json.dumps(describe(Scaled(env, colour="red"))))
+    record = json.loads(json.dumps(describe(Scaled(env, np.ones(2), colour=("red",)))))
     assert (record["env"], record["env_options"]) == (f"{__name__}:Clock", {"num_envs": 2})
-    assert record["wrappers"][-1]["options"] == {"factor": 2, "colour": "red"}
+    assert len(record["wrappers"]) == 3  # not Sharded, nor what Scaled builds itself
     assert describe(wrap(ja.make("Clock", 2), record["wrappers"])) == record
     lost = describe(wrappers.TransformObservation(env, lambda obs: obs))["wrappers"]
     with pytest.raises(ValueError, match=r"<lambda>.*top level"):
         wrap(ja.make("Clock"), lost)
+    with_text = wrappers.TransformReward(ja.make("Clock"), partial(print, "text"))
+    with pytest.raises(ValueError, match="only numbers"):
+        wrap(ja.make("Clock"), describe(with_text)["wrappers"])
     with pytest.raises(ValueError, match="no subclass"):
         wrap(ja.make("Clock"), [{"name": "os:getcwd", "options": {}}])
 

@@ -1,6 +1,7 @@
 """Stepping an environment, and totalling the rewards and `info` of each episode."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -20,14 +21,38 @@ USUAL_STATISTICS = {
     "force_on_human": ("peak", "mean"),
     "unshaped_reward": ("total",),
 }
+REPEATS = "repeats"  # the key of `info` under which a step of several gives its `InfoTotals`
 
 
 class InfoTotals(struct.PyTreeNode):
-    """The sum and the maximum of one number of `info`, over each episode so far."""
+    """The sum, the maximum and the count of one number of `info`, over some steps."""
 
     total: Array
     peak: Array
-    logged: tuple[str, ...] = struct.field(pytree_node=False)
+    steps: Array
+    logged: tuple[str, ...] = struct.field(pytree_node=False, default=())
+
+    @classmethod
+    def of(cls, step: Step, key: str) -> "InfoTotals":
+        """The totals within `step`, which is several steps if an action was repeated."""
+        x = step.info[key].astype(jnp.float32)
+        repeats: Any = step.info.get(REPEATS)
+        return (isinstance(repeats, dict) and repeats.get(key)) or cls(x, x, jnp.ones_like(x))
+
+    def then(self, later: "InfoTotals") -> "InfoTotals":
+        """The totals over these steps and the `later` ones."""
+        peak = jnp.where(self.steps == 0, later.peak, jnp.maximum(self.peak, later.peak))
+        return InfoTotals(self.total + later.total, peak, self.steps + later.steps, self.logged)
+
+
+def info_keys(step: Step) -> list[str]:
+    """The keys of `step.info` that hold one number for each environment."""
+    return [
+        key
+        for key, x in step.info.items()
+        if getattr(x, "shape", None) == step.reward.shape
+        and not jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+    ]
 
 
 class Collector(NamedTuple):
@@ -62,7 +87,7 @@ class Transition(NamedTuple):
         if name == "last":
             return {key: self.step.info[key].astype(jnp.float32) for key in self.info_totals}
         if name == "mean":
-            return {key: x.total / self.episode_length for key, x in self.info_totals.items()}
+            return {key: x.total / x.steps for key, x in self.info_totals.items()}
         return {key: getattr(x, name) for key, x in self.info_totals.items()}
 
 
@@ -98,12 +123,10 @@ def start(env: Env, key: Array, run: ArrayLike, initial_carry: Any = None) -> Co
     for name in Step._fields[:-1]:
         space = env.observation_space if name.endswith("obs") else Box(0, 1)
         check_fits(f"a step's `{name}`", space, getattr(step, name), n)
+    zeros = partial(jnp.zeros, n, jnp.float32)  # an array for each, so that a state can be donated
     info_totals = {
-        name: InfoTotals(
-            jnp.zeros(n, jnp.float32), jnp.zeros(n, jnp.float32), logged_statistics(env, name)
-        )
-        for name, x in step.info.items()
-        if getattr(x, "shape", None) == (n,) and not jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+        key: InfoTotals(zeros(), zeros(), zeros(), logged_statistics(env, key))
+        for key in info_keys(step)
     }
     carry = jax.tree.map(lambda x: jnp.broadcast_to(x, (n, *x.shape)), initial_carry)
     return Collector(env_state, obs, carry, jnp.zeros(n), jnp.zeros(n, jnp.int32), info_totals)
@@ -113,16 +136,10 @@ def count_step(
     collector: Collector, action: Array, step: Step, record: Any = None
 ) -> tuple[Collector, Transition]:
     """Add `step` to the totals of the episodes in progress, and restart those that it ends."""
-
-    def added(key: str, so_far: InfoTotals) -> InfoTotals:
-        x = step.info[key].astype(jnp.float32)
-        peak = jnp.where(collector.episode_length == 0, x, jnp.maximum(so_far.peak, x))
-        return so_far.replace(total=so_far.total + x, peak=peak)
-
     totals = (
         collector.episode_return + step.reward,
         collector.episode_length + 1,
-        {key: added(key, x) for key, x in collector.info_totals.items()},
+        {key: x.then(InfoTotals.of(step, key)) for key, x in collector.info_totals.items()},
     )
     kept = jax.tree.map(lambda x: jnp.where(step.restarted, 0, x), totals)
     following = Collector(collector.env_state, step.obs, collector.carry, *kept)

@@ -87,6 +87,11 @@ class Step(NamedTuple):
         """Where `obs` begins a new episode."""
         return self.terminated | self.truncated | ~self.valid
 
+    def as_scored(self) -> "Step":
+        """In evaluation, this step with its `info["unshaped_reward"]`, if any, as the reward."""
+        unshaped = self.info.get("unshaped_reward") if in_evaluation() else None
+        return self if unshaped is None else self._replace(reward=unshaped.astype(np.float32))
+
 
 class Env(Protocol):
     """A batch of environments that reset themselves. The spaces describe one of them.
@@ -98,7 +103,7 @@ class Env(Protocol):
         has_effects: whether it steps something outside JAX, as a bridge does.
         time_limit: the most steps that an episode lasts.
         info_statistics: for keys of `info`, which of "total", "mean", "peak" and "last" to log.
-        render: a function from the state to a picture of the first environment, (height, width, 3).
+        render: maps its own state to a picture of the first environment, (height, width, 3).
         frame_rate: steps for each second of a film.
     """
 
@@ -130,30 +135,32 @@ def check_env(env: Any) -> None:
 def layers(env: Any) -> list[Any]:
     """List `env` and the environments that it wraps, outermost first.
 
-    A wrapper is any environment that holds one other in an attribute, whatever its class.
+    A wrapper, whatever its class, holds another environment in its attribute `env`, or else in
+    the one attribute that holds any.
     """
     found = [env]
     while True:
         held = {
-            id(x): x
-            for x in getattr(found[-1], "__dict__", {}).values()
-            if all(hasattr(x, name) for name in ("num_envs", "action_space", "reset", "step"))
+            name: x
+            for name, x in own_attributes(found[-1]).items()
+            if all(hasattr(x, part) for part in ("num_envs", "action_space", "reset", "step"))
             and not any(x is seen for seen in found)
         }
-        if len(held) != 1:
+        if "env" not in held and len({id(x) for x in held.values()}) != 1:
             return found
-        found += held.values()
+        found.append(held.get("env", next(iter(held.values()))))
+
+
+def own_attributes(item: Any) -> dict[str, Any]:
+    """The attributes that `item` holds itself, and not those that it forwards."""
+    names = (*getattr(type(item), "_fields", ()), *getattr(type(item), "__slots__", ()))
+    held = {name: getattr(item, name, None) for name in names}
+    return held if names else getattr(item, "__dict__", {})
 
 
 def declared(env: Any, name: str, default: Any = None) -> Any:
     """The attribute `name` of the outermost of `layers(env)` that has it, or else `default`."""
     return next((getattr(x, name) for x in layers(env) if hasattr(x, name)), default)
-
-
-def find_state(state: EnvState, kind: type) -> Any:
-    """The part of a wrapped environment's `state` that is an instance of `kind`."""
-    parts = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, kind))
-    return next(part for part in parts if isinstance(part, kind))
 
 
 # JAX keys its caches on this value, so code that was traced for training is not reused.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms.env import ActionSpace, Obs, ObservationSpace, Step, find_state, shaped_like
+from jaxrl_algorithms.env import ActionSpace, Obs, ObservationSpace, Step, shaped_like
 from jaxrl_algorithms.tuning.keys import fast_key, split_by_counting, standard_key
 
 
@@ -93,18 +93,17 @@ class Batched:
         )
         reward = jnp.asarray(reward, jnp.float32)
         step = Step(obs, final_obs, reward, terminated, truncated, jnp.ones_like(ended), info)
-        return BatchedState(key, task, jnp.where(ended, 0, time)), step
+        return BatchedState(key, task, jnp.where(ended, 0, time)), step.as_scored()
 
-    def __getattr__(self, name: str) -> Any:
-        """What a task declares, its batch declares too."""
-        if name not in ("info_statistics", "frame_rate", "render"):
-            raise AttributeError(name)
-        declared = getattr(self.task, name)
-        if name != "render":
-            return declared
-        return lambda state: declared(
-            jax.tree.map(lambda x: x[0], find_state(state, BatchedState).task)
-        )
+    # What a task declares, its batch declares too.
+    info_statistics = property(lambda self: self.task.info_statistics)
+    frame_rate = property(lambda self: self.task.frame_rate)
+
+    @property
+    def render(self) -> Any:
+        """A function that draws the first environment of a state, if the task has a `render`."""
+        draw = self.task.render  # type: ignore[attr-defined]
+        return lambda state: draw(jax.tree.map(lambda x: x[0], state.task))
 
     def _for_task(self, keys: Array) -> Array:
         return keys if self._takes_fast_keys else standard_key(keys)

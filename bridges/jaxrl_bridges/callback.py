@@ -71,9 +71,7 @@ class Bridge:
             raise ValueError(f"actions must have shape {wanted}, got {jnp.shape(action)}")
         action = jnp.asarray(renumbered(self.action_space, action, -1), jnp.float32)
         state, step = self._call(self._host.step, *state[:2], action, *state[2:])
-        if in_evaluation():
-            step = step._replace(reward=step.info.get("unshaped_reward", step.reward))
-        return state, step
+        return state, step.as_scored()
 
     def read(self, rows: Any) -> Step:
         """The `Step` that the pool's `rows` hold, in the numbering of the simulator's spaces."""

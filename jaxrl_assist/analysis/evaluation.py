@@ -1,6 +1,5 @@
 """Scoring a policy on whole episodes that training never saw."""
 
-import contextlib
 import logging
 from dataclasses import dataclass
 from functools import partial
@@ -14,8 +13,16 @@ from jax import Array
 from tqdm import tqdm
 
 from jaxrl_algorithms import collect
-from jaxrl_algorithms.env import Env, check_env, declared, evaluation_key, evaluation_mode, layers
-from jaxrl_assist.environments.registry import bridge_of
+from jaxrl_algorithms.env import (
+    Env,
+    check_env,
+    declared,
+    evaluation_key,
+    evaluation_mode,
+    layers,
+    own_attributes,
+)
+from jaxrl_assist.environments.registry import bridge_of, own_errors
 from jaxrl_assist.stats import standard_error
 from jaxrl_assist.storage.matching import matched
 
@@ -116,7 +123,7 @@ def evaluate(
     waited, steps = 0, 10 if bridge else 1000  # short calls let Ctrl-C through
     with (
         evaluation_mode(),
-        bridge.own_errors() if bridge else contextlib.nullcontext(),
+        own_errors(env),
         tqdm(total=episodes, unit=" episodes", delay=2, leave=False, disable=not progress) as bar,
     ):
         tally = _begin(plan, policy, np.uint32(seed % 2**32))
@@ -135,23 +142,30 @@ def evaluate(
                     f"no episode ended in {limit:,} steps: set a time limit with {how}"
                 )
     scores = jax.tree.map(np.asarray, tally.scores)
-    if len(layers(env)) == 1:
+    if len(layers(env)) == 1:  # an `Env` of the user's may not know of `Step.as_scored`
         scores["returns"] = scores["total"].get("unshaped_reward", scores["returns"])
     return Evaluation(**scores, lost=int(tally.lost))
 
 
 class _Plan:
-    """What compiled evaluation is specialised to. Environments count as equal only if identical."""
+    """What compiled evaluation is specialised to. Environments count as equal only if identical.
+
+    Changing a public attribute of an environment, a wrapper or a task makes another plan.
+    """
 
     def __init__(self, env: Env, episodes: int) -> None:
         self.env, self.episodes = env, episodes
         self.share = (episodes + env.num_envs - 1 - np.arange(env.num_envs)) // env.num_envs
+        holders = (*layers(env), declared(env, "task"))
+        self.parts = [env] + [
+            x for holder in holders for name, x in own_attributes(holder).items() if name[0] != "_"
+        ]
 
     def __hash__(self) -> int:
         return hash((id(self.env), self.episodes))
 
     def __eq__(self, other: Any) -> bool:
-        return self.env is other.env and self.episodes == other.episodes
+        return self.episodes == other.episodes and [*map(id, self.parts)] == [*map(id, other.parts)]
 
 
 @partial(jax.jit, static_argnums=0)

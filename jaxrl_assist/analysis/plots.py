@@ -113,4 +113,4 @@ def draw_curves(
 
 
 def _nothing(metric: str) -> str:
-    return "no episode has ended" if metric.startswith("episode_") else f"no {metric} is logged"
+    return "no episode has ended" if metric == "episode_return" else f"no finite {metric} is logged"

@@ -16,7 +16,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
         import_users_module(args.module)
     rows = []
     for family in families():
-        library, where = family.prefix.rstrip("/"), "workers" if family.simulator else "JAX"
+        library, where = family.prefix.rstrip("/"), "workers" if family.bridged else "JAX"
         names: Any = [f"... (`envs {library}` lists them)"]
         if args.text.lower().startswith(library) or not family.slow_to_list:
             names = family.names()

@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     record, given = trained.environment_for(header, args), flags.env_flags(args)
     family, _, name = find(record["env"])
     options = {"num_envs": min(max(args.episodes, 1), JAX_ENVS)}
-    if family.simulator:  # spares would prepare episodes that are never played
+    if family.bridged:  # spares would prepare episodes that are never played
         options = {"num_envs": min(options["num_envs"], BRIDGED_ENVS), "spares": False}
     if fixed := [key for key in given if family.score_with.get(key, given[key]) != given[key]]:
         raise ValueError(f"{name} is scored as its benchmark defines it: drop {fixed[0]}")

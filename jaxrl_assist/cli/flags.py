@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -65,21 +65,6 @@ def config_flags(args: argparse.Namespace) -> dict[str, Any]:
     """The config fields that were given."""
     given = vars(args).items()
     return {name.removeprefix("config."): x for name, x in given if name.startswith("config.")}
-
-
-def refuse_idle_fields(given: Collection[str], config: Any, env: Any, fine_tuning: bool) -> None:
-    """Raise a ValueError if one of the `given` fields of `config` would have no effect."""
-    causes = {
-        "initial_log_std": (fine_tuning and "--init keeps the action noise that was learned")
-        or (hasattr(env.action_space, "n") and "the actions are discrete"),
-        "schedule_steps": config.schedule == "constant" and "the schedule is constant",
-        "noise_correlation": getattr(config, "noise", "") != "ou" and "the noise is not ou",
-        "target_entropy": not getattr(config, "learn_temperature", True)
-        and "the temperature is not learned",
-    }
-    for name in given:
-        if cause := causes.get(name):
-            raise ValueError(f"--{name.replace('_', '-')} would have no effect, as {cause}")
 
 
 def add_env_flags(parser: argparse.ArgumentParser) -> None:

@@ -21,15 +21,14 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_assist.export.numpy_policy import load
-    from jaxrl_assist.rendering.film import render
+    from jaxrl_assist.rendering.film import film, open_for_drawing
     from jaxrl_assist.storage.folder import find_policies, healthy
 
     path = healthy(find_policies(args.run, args.run_seed))[0]
     if pretrained.shipped_file(args.run):  # the package's folder is no place for a film
         args.out = args.out or Path(f"{path.stem}.gif")
     policy, out = load(path), flags.output_file(args, path.with_name("episode.gif"))
-    name, options, wrappers = trained.environment_for(policy.graph, args).values()
-    options |= dict(args.env_option)
+    record = trained.environment_for(policy.graph, args)
+    record["env_options"] |= dict(args.env_option)
     use_compilation_cache()
-    film = {"seed": args.seed, "seconds": args.seconds, "wrappers": wrappers}
-    return render(policy, name, out, **film, **options)
+    return film(policy, open_for_drawing(record), out, args.seed, args.seconds)

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from jaxrl_assist.algorithms import CONFIGS, algorithm, config_from
+from jaxrl_assist.algorithms import CONFIGS, algorithm, config_from, refuse_idle_fields
 from jaxrl_assist.cli import flags
 from jaxrl_assist.cli.cache import use_compilation_cache
 from jaxrl_assist.training import DEFAULT_LAG
@@ -44,6 +44,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         metavar="N",
         help=f"updates that acting may be behind ({DEFAULT_LAG})",
     )
+    parser.add_argument("--no-wrappers", action="store_true", help="leave out those of --init")
     flags.add_env_flags(parser)
     if name := next((word for word in argv if word in CONFIGS), None):
         flags.add_config_flags(parser, algorithm(name)[1])
@@ -51,7 +52,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_assist.environments.records import rebuilt
-    from jaxrl_assist.environments.registry import find
+    from jaxrl_assist.environments.registry import find, same_name
     from jaxrl_assist.presets import preset
     from jaxrl_assist.storage import folder
     from jaxrl_assist.training.run import train
@@ -67,10 +68,13 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     wrappers, given = flags.wrapper_flags(args), flags.config_flags(args)
     if folder.check_destination(out, args.resume):
         stored = folder.read_settings(out)
-        if (stored["algorithm"], stored["env"]) != (args.algorithm, name):
+        if stored["algorithm"] != args.algorithm or not same_name(stored["env"], name):
             raise ValueError(f"{out} holds a run of {stored['algorithm']} on {stored['env']}")
         config = config_from(args.algorithm, stored["config"])
-        options, wrappers = stored["env_options"], wrappers or stored["wrappers"]
+        options, wrappers = (
+            stored["env_options"],
+            wrappers or ([] if args.no_wrappers else stored["wrappers"]),
+        )
         plan |= {key: stored[key] for key in ("steps", "init", "max_lag", "asynchronous")}
         plan |= {"seed": stored["seeds"][0], "seeds": len(stored["seeds"])}
     elif args.init:
@@ -79,7 +83,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         # The stored critic's values are sums at this discount, and the action noise is learned.
         kept = {"gamma", "initial_log_std"} & source["config"].keys()
         config = config_from(args.algorithm, fields | {key: source["config"][key] for key in kept})
-        wrappers = wrappers or source["wrappers"]
+        wrappers = wrappers or ([] if args.no_wrappers else source["wrappers"])
     config = config.replace(**given)
     config.check()
     plan |= {key: x for key in plan if (x := getattr(args, key)) is not None}
@@ -90,7 +94,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     try:
         record = {"env": name, "env_options": options, "wrappers": wrappers}
         with rebuilt(record, max(plan["seeds"], 1)) as env:
-            flags.refuse_idle_fields(given, config, env, bool(plan["init"]))
+            refuse_idle_fields(given, [config], env, bool(plan["init"]))
             agent = algorithm(args.algorithm)[0](env, config)
             every = args.checkpoint_seconds
             done = train(agent, out=out, resume=args.resume, checkpoint_seconds=every, **plan)

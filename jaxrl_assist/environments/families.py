@@ -32,6 +32,7 @@ class Family:
         simulator: for a bridge, maps `(name, options)` to a Gymnasium id or class, and to the
             options that its pool is to have.
         tables: maps `(name, options)` to a `TabularProblem`, if the names are finite MDPs.
+        builds_a_bridge: whether `build` returns a bridge, and takes `runs` and a pool's options.
         listed_in_full: whether `names` holds every name, so that any other is a mistake.
         slow_to_list: whether `names` imports a large library.
         training_options: options that a stored run is scored without.
@@ -47,12 +48,18 @@ class Family:
     build: Callable[..., Any] | None = None
     simulator: Callable[[str, Options], tuple[Source, Options]] | None = None
     tables: Callable[[str, Options], Any] | None = None
+    builds_a_bridge: bool = False
     listed_in_full: bool = True
     slow_to_list: bool = False
     training_options: frozenset[str] = frozenset()
     shared_options: frozenset[str] | bool = frozenset()
     score_with: Mapping[str, Any] = field(default_factory=dict)
     is_shaped: Callable[[Options], bool] = lambda options: False
+
+    @property
+    def bridged(self) -> bool:
+        """Whether its environments run in a pool of workers."""
+        return self.builds_a_bridge or self.simulator is not None
 
 
 def _lazy(module: str, function: str) -> Callable[..., Any]:

@@ -2,17 +2,21 @@
 
 import contextlib
 import functools
+import inspect
 import json
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import jax
+import numpy as np
+
 from jaxrl_algorithms import wrappers
-from jaxrl_algorithms.env import Box, Discrete, Env, layers
+from jaxrl_algorithms.env import Box, Discrete, Env, layers, own_attributes
 from jaxrl_algorithms.wrappers.sharded import Sharded
-from jaxrl_assist.environments.families import PLACEMENT, Options
-from jaxrl_assist.environments.registry import Origin, find, import_users_module, opened
+from jaxrl_assist.environments.families import PLACEMENT, Family, Options
+from jaxrl_assist.environments.registry import Origin, find, import_users_module, opened, same_name
 from jaxrl_assist.files import json_text
 
 SPACES = {"Box": Box, "Discrete": Discrete}
@@ -26,11 +30,17 @@ def describe(env: Env) -> dict[str, Any]:
 
     The name is None unless `make` built the environment from one.
     """
-    stack = layers(env)
-    depth = next((i for i, x in enumerate(stack) if "origin" in _own(x)), len(stack) - 1)
-    origin = _own(stack[depth]).get("origin")
+    records: list[WrapperRecord] = []
+    while not isinstance(origin := own_attributes(env).get("origin"), Origin) and layers(env)[1:]:
+        given = (
+            own_attributes(env).get("arguments", {}) if isinstance(env, wrappers.Wrapper) else {}
+        )
+        # A wrapper may build others inside itself, which its own record then stands for.
+        inner, *others = given.items() or [("env", layers(env)[1])]
+        if not isinstance(env, Sharded):
+            records.insert(0, _record(env, dict(others)))
+        env = inner[1] if any(inner[1] is x for x in layers(env)) else layers(env)[1]
     name, options = origin if isinstance(origin, Origin) else (None, {"num_envs": env.num_envs})
-    records = [_record(x) for x in reversed(stack[:depth]) if not isinstance(x, Sharded)]
     return {"env": name, "env_options": options, "wrappers": json.loads(json_text(records))}
 
 
@@ -75,20 +85,20 @@ def for_scoring(trained: Mapping[str, Any], name: str | None = None) -> dict[str
     if (name := name or own) is None:
         raise ValueError("this policy's environment has no name: give --env")
     family, _, name = find(name)
-    options = task_options(trained)
+    same = same_name(name, own)
+    options = task_options({**trained, "env": name} if same else trained)
     if (path := trained.get("env_options", {}).get("path")) and os.path.exists(path):
         options["path"] = path  # it may lie elsewhere on this machine
-    if name != own:
-        shared = family.shared_options if own and own.startswith(family.prefix) else ()
+    if not same:
+        shared = family.shared_options if _family(own) is family else ()
         options = {key: x for key, x in options.items() if shared is True or key in (shared or ())}
     return {"env": name, "env_options": options, "wrappers": task_wrappers(trained)}
 
 
 def task_options(record: Mapping[str, Any]) -> Options:
     """The options in `record` that make the task what it is."""
-    dropped = PLACEMENT | {"num_envs"}
-    with contextlib.suppress(ValueError, ImportError):  # its library may not be installed here
-        dropped |= find(record.get("env") or "").family.training_options
+    family = _family(record.get("env"))
+    dropped = {*PLACEMENT, "num_envs", "render_mode", *(family.training_options if family else ())}
     return {key: x for key, x in record.get("env_options", {}).items() if key not in dropped}
 
 
@@ -99,25 +109,27 @@ def task_wrappers(record: Mapping[str, Any]) -> list[WrapperRecord]:
 
 def differences(trained: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
     """Say how the task that a policy was `trained` on differs from the `given` one."""
-    if None not in (trained.get("env"), given["env"]) and trained["env"] != given["env"]:
+    if not (trained.get("env") and given.get("env")):
+        return []
+    if not same_name(trained["env"], given["env"]):
         return [f"it was trained on {trained['env']}, and this is {given['env']}"]
     old, new = (
-        json.loads(json_text(task_options(x))) | {"wrappers": task_wrappers(x)}
+        json.loads(json_text(task_options({**x, "env": given["env"]})))
+        | {"wrappers": task_wrappers(x)}
         for x in (trained, given)
     )
     return [
         f"its {key} was {old.get(key, 'the default')}, not {new.get(key, 'the default')}"
         for key in old | new
-        if trained.get("env") and given["env"] and old.get(key) != new.get(key)
+        if old.get(key) != new.get(key)
     ]
 
 
 def check_shaping(env: Env, gamma: float, episodic: bool) -> None:
     """Refuse a learner for which `env`'s potential-based shaping would change the best policy."""
     record = describe(env)
-    if not (
-        record["env"] and find(record["env"]).family.is_shaped(options := record["env_options"])
-    ):
+    family, options = _family(record["env"]), record["env_options"]
+    if not (family and family.is_shaped(options)):
         return
     if abs(options["gamma"] - gamma) > 1e-6:
         cause = (
@@ -132,6 +144,12 @@ def check_shaping(env: Env, gamma: float, episodic: bool) -> None:
     raise ValueError(f"{cause}, or shaping changes the best policy")
 
 
+def _family(name: str | None) -> Family | None:
+    with contextlib.suppress(ValueError, ImportError):  # its library may not be installed here
+        return find(name).family if name else None
+    return None
+
+
 def _wrapper_class(name: str) -> type[wrappers.Wrapper]:
     if ":" not in name and name not in wrappers.__all__:
         ours = ", ".join(x for x in wrappers.__all__ if x != "Wrapper")
@@ -139,22 +157,18 @@ def _wrapper_class(name: str) -> type[wrappers.Wrapper]:
     kind = _imported(name) if ":" in name else getattr(wrappers, name)
     if not (isinstance(kind, type) and issubclass(kind, wrappers.Wrapper)):
         raise ValueError(
-            f"cannot build the wrapper {name}: it is no subclass of ja.wrappers.Wrapper"
+            f"cannot build the wrapper {name}: it is no subclass of ja.wrappers.Wrapper. "
+            "--no-wrappers leaves out a run's wrappers"
         )
     return kind
 
 
-def _own(layer: Any) -> dict[str, Any]:
-    """The attributes of `layer` itself, and not those that it forwards."""
-    return getattr(layer, "__dict__", {})
-
-
-def _record(wrapper: Any) -> WrapperRecord:
+def _record(wrapper: Any, arguments: Options) -> WrapperRecord:
     kind = type(wrapper)
     ours = getattr(wrappers, kind.__name__, None) is kind
     return {
         "name": kind.__name__ if ours else _path(kind),
-        "options": {key: _stored(x) for key, x in _own(wrapper).get("arguments", {}).items()},
+        "options": {key: _stored(x) for key, x in arguments.items()},
         "training_only": isinstance(wrapper, wrappers.Wrapper) and wrapper.training_only,
     }
 
@@ -174,9 +188,12 @@ def _stored(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _stored(x) for key, x in value.items()}
     if isinstance(value, list | tuple):
-        return [_stored(x) for x in value]
+        items = [_stored(x) for x in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if getattr(value, "shape", ()):
+        return {"array": value, "dtype": value.dtype.name}
     if callable(value):
-        unbound = hasattr(value, "__qualname__") and not hasattr(value, "__self__")
+        unbound = hasattr(value, "__qualname__") and not inspect.ismethod(value)
         return {"function": _path(value) if unbound else f"<{_path(value)} of an object>"}
     text = json_text(value)
     return {"function": json.loads(text)} if text == f'"<{type(value).__name__}>"' else value
@@ -187,11 +204,18 @@ def _revived(value: Any) -> Any:
         return [_revived(x) for x in value]
     if not isinstance(value, dict):
         return value
-    if "function" in value:
-        function = _imported(value["function"])
-        if "args" not in value:
-            return function
-        return functools.partial(function, *_revived(value["args"]), **_revived(value["keywords"]))
+    if value.keys() == {"function"}:
+        return _imported(value["function"])
+    if value.keys() == {"function", "args", "keywords"}:
+        args, keywords = _revived(value["args"]), _revived(value["keywords"])
+        # With text as arguments, a stored file could make any function run any code.
+        if any(isinstance(x, str) or callable(x) for x in jax.tree.leaves((args, keywords))):
+            raise ValueError(f"a stored partial of {value['function']} may hold only numbers")
+        return functools.partial(_imported(value["function"]), *args, **keywords)
+    if value.keys() == {"tuple"}:
+        return tuple(_revived(value["tuple"]))
+    if value.keys() == {"array", "dtype"}:
+        return np.array(value["array"], value["dtype"])
     if value.keys() == {"space", "fields"}:
         return SPACES[value["space"]](**value["fields"])
     return {key: _revived(x) for key, x in value.items()}
@@ -202,7 +226,7 @@ def _imported(path: str) -> Any:
     if "<" in path or (module == "__main__" and not hasattr(sys.modules[module], name)):
         raise ValueError(
             f"cannot build a wrapper that needs {path}: only what stands at the top level of a "
-            "module can be imported. From Python, wrap the environment yourself"
+            "module can be imported. Wrap the environment in Python, or give --no-wrappers"
         )
     try:
         return functools.reduce(getattr, name.split("."), import_users_module(module))

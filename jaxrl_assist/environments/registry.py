@@ -7,7 +7,8 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from numbers import Integral
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -36,7 +37,13 @@ class Origin(NamedTuple):
     options: Options
 
 
-def register(name: str, factory: Callable[..., Any]) -> None:
+def register(
+    name: str,
+    factory: Callable[..., Any],
+    *,
+    bridge: bool = False,
+    training_options: Iterable[str] = (),
+) -> None:
     """Give an environment of your own a name, for `make`, `render`, `sweep` and the commands.
 
     Another process knows it as `MODULE:name`, which imports the module that called this. Runs
@@ -46,6 +53,9 @@ def register(name: str, factory: Callable[..., Any]) -> None:
         name: letters, digits and `-_./`. Registering it again replaces the factory.
         factory: maps `(num_envs, **options)` to an `Env`; or a Gymnasium class, which `make`
             puts behind a bridge.
+        bridge: whether `factory` returns a bridge, wrapped or not. It must then hand its options,
+            `runs` among them, on to `make`.
+        training_options: names of options that a run is scored and filmed without.
     """
     if not (isinstance(name, str) and re.fullmatch(r"\w[\w./-]*", name)):
         raise ValueError(f"a name holds only letters, digits and -_./, got {name!r}")
@@ -53,17 +63,20 @@ def register(name: str, factory: Callable[..., Any]) -> None:
         raise ValueError(f"{name} would hide a built-in environment: choose another name")
     if not callable(factory):
         raise ValueError(f"give a function of num_envs that builds the {type(factory).__name__}")
+    family = Family("", lambda: [name], training_options=frozenset(training_options))
     if isinstance(factory, type) and issubclass(factory, gymnasium.Env):
-        family = Family("", lambda: [name], simulator=lambda _, options: (factory, options))
+        family = replace(family, simulator=lambda _, options: (factory, options))
     else:
-        family = Family("", lambda: [name], lambda _, *args, **options: factory(*args, **options))
+        build: Any = factory
+        family = replace(family, build=lambda _, n, **x: build(n, **x), builds_a_bridge=bridge)
     module = sys._getframe(1).f_globals.get("__name__", "__main__")
-    _registered[name] = Entry(family, name, name if module == "__main__" else f"{module}:{name}")
+    entry = Entry(family, name, name if module == "__main__" else f"{module}:{name}")
+    _registered[name] = _registered[entry.name] = entry
 
 
 def families() -> list[Family]:
     """The built-in families, and one for each registered name."""
-    return [*BUILT_IN, *(entry.family for entry in _registered.values())]
+    return [*BUILT_IN, *(entry.family for name, entry in _registered.items() if ":" not in name)]
 
 
 def find(name: str) -> Entry:
@@ -78,7 +91,13 @@ def find(name: str) -> Entry:
         import_users_module(module)
     if short not in _registered:
         raise _unknown(name, [family for family in families() if not family.slow_to_list])
-    return _registered[short]._replace(name=name) if module else _registered[short]
+    return _registered.get(name) or _registered[short]
+
+
+def same_name(first: str | None, second: str | None) -> bool:
+    """Whether two recorded names are one. A name from a script is recorded without its module."""
+    short, long = sorted((first or "", second or ""), key=len)
+    return short in (long, long.rpartition(":")[2])
 
 
 def make(name: str | Callable[..., Any], num_envs: int = 1, runs: int = 1, **options: Any) -> Any:
@@ -115,12 +134,17 @@ def make(name: str | Callable[..., Any], num_envs: int = 1, runs: int = 1, **opt
     else:
         assert family.build
         try:
-            env = family.build(member, num_envs, **options)
+            env = family.build(
+                member, num_envs, **{"runs": runs} if family.bridged else {}, **options
+            )
         except TypeError as error:
             if not options:
                 raise
             raise ValueError(f"{name} cannot take the options {options}: {error}") from error
         check_env(env)
+        if (bridge := bridge_of(env)) and not family.bridged:
+            bridge.close()
+            raise ValueError(f"{name} builds a bridge: register it with bridge=True")
         if env.num_envs != num_envs:
             raise ValueError(f"{name} built {env.num_envs} environments when asked for {num_envs}")
     object.__setattr__(env, "origin", Origin(name, {"num_envs": num_envs} | options))
@@ -143,9 +167,14 @@ def bridge_of(env: Any) -> Any:
     return next((layer for layer in layers(env) if isinstance(layer, Bridge)), None)
 
 
+def own_errors(env: Any) -> contextlib.AbstractContextManager[None]:
+    """A context that raises a bridged simulator's own error, in place of JAX's report of it."""
+    return bridge.own_errors() if (bridge := bridge_of(env)) else contextlib.nullcontext()
+
+
 def import_users_module(name: str) -> ModuleType:
     """Import a module that is installed, on PYTHONPATH, or a file in the working directory."""
-    if not all(map(str.isidentifier, name.split("."))):
+    if not all(map(str.isidentifier, name.split("."))) or name.endswith(".__main__"):
         raise ValueError(f"{name!r} is no module's name: give it as `import` takes it, with no .py")
     here = os.getcwd()
     if os.path.isfile(f"{name}.py") and name.isidentifier() and here not in sys.path:

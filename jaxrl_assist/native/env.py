@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms.env import Box, Step, find_state, in_evaluation
+from jaxrl_algorithms.env import Box, Step, in_evaluation
 from jaxrl_algorithms.tuning.keys import fast_key
 from jaxrl_assist.native import draw, starts, world
 from jaxrl_assist.native import geometry as g
@@ -126,6 +126,6 @@ class NativeEnv:
         )
         return state, step._replace(obs=obs)
 
-    def render(self, state: Any) -> np.ndarray:
+    def render(self, state: NativeState) -> np.ndarray:
         """A picture (height, width, 3) of the first environment."""
-        return draw.picture(self.model, self.task, find_state(state, NativeState))
+        return draw.picture(self.model, self.task, state)

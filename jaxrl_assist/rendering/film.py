@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,8 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from jaxrl_algorithms.env import check_env
-from jaxrl_assist.environments.records import WrapperRecord, rebuilt
+from jaxrl_algorithms.env import Env, check_env
+from jaxrl_assist.environments.records import rebuilt
 from jaxrl_assist.environments.registry import find
 from jaxrl_assist.files import PathLike, atomic
 from jaxrl_assist.rendering.player import MAX_FRAME_RATE, play
@@ -27,7 +27,6 @@ def render(
     *,
     seed: int = 0,
     seconds: float = 20.0,
-    wrappers: Sequence[WrapperRecord] = (),
     **options: Any,
 ) -> dict[str, Any]:
     """Write one evaluation episode as an animation. No display is needed.
@@ -39,24 +38,28 @@ def render(
         out: a file that ends in .gif, .webp or .png.
         seed: chooses the episode.
         seconds: the film is at most this long.
-        wrappers: to put around the environment, as a run's `run.json` lists them.
         options: for `make`, unless `env` is built already.
 
     Returns:
         `out`, and the episode's `frames`, `steps` and `return`.
     """
+    if callable(env) or isinstance(env, str):
+        record = {"env": env, "env_options": options, "wrappers": []}
+        return film(policy, open_for_drawing(record), out, seed, seconds)
+    check_env(env)
+    if options:
+        raise ValueError("options are for an environment that is given by name")
+    return film(policy, contextlib.nullcontext(env), out, seed, seconds)
+
+
+def film(
+    policy: Any, opened: AbstractContextManager[Env], out: PathLike, seed: int, seconds: float
+) -> dict[str, Any]:
+    """`render`, in the environment that entering `opened` gives."""
     if (kind := FORMATS.get(Path(out).suffix.lower())) is None:
         raise ValueError(f"{out} must end in one of {', '.join(FORMATS)}")
     if not 0 < seconds <= MAX_FRAMES / MAX_FRAME_RATE:
         raise ValueError(f"seconds must be above 0 and at most {MAX_FRAMES // MAX_FRAME_RATE}")
-    if callable(env) or isinstance(env, str):
-        record = {"env": env, "env_options": _drawing_options(env) | options, "wrappers": wrappers}
-        opened: Any = rebuilt(record)
-    else:
-        check_env(env)
-        if options or wrappers:
-            raise ValueError("options and wrappers are for an environment that is given by name")
-        opened = contextlib.nullcontext(env)
     try:
         with opened as made:
             frames, frame_seconds, steps, total = play(policy, made, seed, seconds)
@@ -70,17 +73,17 @@ def render(
     return {"out": out, "frames": len(frames), "steps": steps, "return": total}
 
 
-def _drawing_options(env: Any) -> dict[str, Any]:
-    """The options with which a simulator runs in this process and draws."""
-    if isinstance(env, str) and not find(env).family.simulator:
-        return {}
-    mode = {"render_mode": "rgb_array"}
+def open_for_drawing(record: dict[str, Any]) -> AbstractContextManager[Env]:
+    """Open the environment of `record`. A simulator runs in this process, where it can draw."""
+    env, drawing = record["env"], {"workers": 0, "render_mode": "rgb_array"}
     if callable(env):
         try:
-            inspect.signature(env).bind_partial(**mode)
+            inspect.signature(env).bind_partial(render_mode="rgb_array")
         except TypeError:  # such as a lambda, which may set the mode itself
-            mode = {}
-    return {"workers": 0, **mode}
+            del drawing["render_mode"]
+    elif not find(env).family.bridged:
+        drawing = {}
+    return rebuilt(record | {"env_options": drawing | record["env_options"]})
 
 
 def _share_palette(frames: list[Image.Image]) -> None:

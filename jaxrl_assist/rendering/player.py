@@ -1,6 +1,5 @@
 """The one episode player: it steps any `Env` and collects the pictures that it draws."""
 
-import contextlib
 import math
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,9 +8,9 @@ import jax
 import numpy as np
 from PIL import Image
 
-from jaxrl_algorithms.env import Env, declared, evaluation_key, evaluation_mode
+from jaxrl_algorithms.env import Env, declared, evaluation_key, evaluation_mode, layers
 from jaxrl_algorithms.tuning import parallel
-from jaxrl_assist.environments.registry import bridge_of
+from jaxrl_assist.environments.registry import own_errors
 from jaxrl_assist.storage.matching import matched
 
 MAX_FRAME_RATE = 20  # faster simulators skip frames: drawing costs far more than stepping
@@ -29,22 +28,25 @@ def play(policy: Any, env: Env, seed: int, seconds: float) -> Episode:
 
     The policy is called outside `jit`, on one observation with no batch axis.
     """
-    if not (draw := declared(env, "render")):
+    drawer = next((x for x in layers(env) if hasattr(type(x), "render")), None)
+    if drawer is None or not hasattr(drawer, "render"):
         raise ValueError("this environment draws nothing: it needs a method `render(state)`")
     rate = declared(env, "frame_rate") or MAX_FRAME_RATE
-    stride, act, bridge = math.ceil(rate / MAX_FRAME_RATE), matched(policy, env), bridge_of(env)
+    stride, act = math.ceil(rate / MAX_FRAME_RATE), matched(policy, env)
 
     @partial(parallel.jit, once=True)
     def step(state: Any, action: Any) -> Any:
         return env.step(state, jax.lax.broadcast(action, (env.num_envs,)))
 
-    with evaluation_mode(), bridge.own_errors() if bridge else contextlib.nullcontext():
+    with evaluation_mode(), own_errors(env):
         key = evaluation_key(np.uint32(seed % 2**32))
         state, obs = parallel.jit(lambda key: env.reset(key, 0), once=True)(key)
+        own = state if drawer is env else jax.eval_shape(lambda key: drawer.reset(key, 0)[0], key)
         carry, total, frames = act.initial_carry, 0.0, []
         for time in range(max(round(seconds * rate), 1)):
             if time % stride == 0:
-                frames.append(Image.fromarray(np.asarray(draw(state), np.uint8)).convert("RGB"))
+                pixels = drawer.render(_part_like(own, state))
+                frames.append(Image.fromarray(np.asarray(pixels, np.uint8)).convert("RGB"))
             action, carry = act(jax.tree.map(lambda x: np.asarray(x)[0], obs), carry, batch_axes=0)
             state, result = step(state, np.asarray(action, env.action_space.dtype))
             result = jax.device_get(result)
@@ -52,3 +54,14 @@ def play(policy: Any, env: Env, seed: int, seconds: float) -> Episode:
             if result.restarted[0]:
                 break
     return Episode(frames, stride / rate, time + 1, total)
+
+
+def _part_like(own: Any, state: Any) -> Any:
+    """Find, in the `state` of some wrappers, the wrapped environment's: it is shaped like `own`."""
+
+    def fits(part: Any) -> bool:
+        shapes = [[x.shape for x in jax.tree.leaves(tree)] for tree in (part, own)]
+        structure: object = jax.tree.structure(part)
+        return structure == jax.tree.structure(own) and shapes[0] == shapes[1]
+
+    return next(filter(fits, jax.tree.leaves(state, is_leaf=fits)))

@@ -1,5 +1,6 @@
 """Several policies as one: those of several agents, or of one agent at several checkpoints."""
 
+import logging
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from jaxrl_algorithms.policy import Policy
+from jaxrl_assist.environments.records import differences
 from jaxrl_assist.export.numpy_policy import FORMAT, NumpyPolicy, load
 from jaxrl_assist.export.tracing import to_numpy
 from jaxrl_assist.files import PathLike
 from jaxrl_assist.storage.folder import find_policies, healthy
 from jaxrl_assist.storage.policies import StoredPolicy
+
+log = logging.getLogger(__name__)
 
 MAX_MEMBERS = 100
 
@@ -43,6 +47,9 @@ def ensemble(members: Iterable[Policy | StoredPolicy | PathLike]) -> StoredPolic
             > 1
         ):
             raise ValueError("an ensemble's members must share their observations and actions")
+
+    if found := {x for policy in policies for x in differences(policy.graph, first)}:
+        log.warning("a member's task is not the first one's: %s", "; ".join(sorted(found)))
 
     inputs = [f"obs{i}" for i in range(len(first["observation"]))]
     graph: dict[str, Any] = {

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from jaxrl_assist import pretrained
 from jaxrl_assist.algorithms import CONFIGS, algorithm
 from jaxrl_assist.environments.families import PLACEMENT
+from jaxrl_assist.environments.registry import same_name
 from jaxrl_assist.files import PARTIAL, PathLike, atomic, json_text, refuse_existing
 
 log = logging.getLogger(__name__)
@@ -118,8 +119,10 @@ def check_destination(run: PathLike, resume: bool, kind: str = "run") -> bool:
     if resume and settings.exists():
         return True
     # A process that is killed as it starts leaves its lock and settings, and nothing of value.
-    others = (x for x in Path(run).rglob("*") if x != settings and x.name != LOCK and x.is_file())
-    if Path(run, LOCK).exists() and all(x.match(PARTIAL) for x in others):
+    held = (x for x in Path(run).rglob("*") if x.is_symlink() or not x.is_dir())
+    if Path(run, LOCK).exists() and all(
+        x == settings or x.name == LOCK or x.match(PARTIAL) for x in held
+    ):
         return False
     if settings.exists():
         raise FileExistsError(f"{run} holds a {kind} already: resume it, or choose another folder")
@@ -134,12 +137,16 @@ def claim(
     resume: bool,
     has_results: Callable[[], bool],
     kind: str = "run",
-) -> Iterator[None]:
+) -> Iterator[Callable[[], None]]:
     """Hold a new run's folder, or that of a stored run with the same settings, for one writer.
 
     Args:
         has_results: asked if the block fails. A new run with no results is deleted, so that the
             corrected command can use its folder.
+
+    Yields:
+        A function that stores `settings`. A new run has them already; call it once a stored run
+        has proved to fit them.
     """
     run, settings = Path(run), DEFAULTS | json.loads(json_text(settings))
     check_destination(run, resume, kind)
@@ -151,6 +158,11 @@ def claim(
     except Timeout:
         raise BlockingIOError(f"another process is training in {run}") from None
     is_new = False
+
+    def store() -> None:
+        with atomic(settings_file(run, kind)) as file:
+            file.write(json.dumps({"format": FORMAT} | settings, indent=2).encode() + b"\n")
+
     try:
         is_new = not check_destination(run, resume, kind)  # another process may have come first
         if not is_new:
@@ -159,9 +171,9 @@ def claim(
             settings["init"] = stored["init"]
         for partial in run.rglob(PARTIAL):
             partial.unlink()
-        with atomic(settings_file(run, kind)) as file:
-            file.write(json.dumps({"format": FORMAT} | settings, indent=2).encode() + b"\n")
-        yield
+        if is_new:
+            store()
+        yield store
     except BaseException:
         if is_new and not has_results():
             _delete(run, kind, made)
@@ -201,10 +213,15 @@ def _check_same(run: PathLike, stored: dict[str, Any], given: dict[str, Any]) ->
         old = new | {key: x for key, x in old.items() if x is not None and key != "wrappers"}
     if old.get("precision") == "auto" and new.get("precision") in ("float32", "mixed"):
         old["precision"] = new["precision"]  # that run did not record which it had
+    if same_name(old["env"], new["env"]):
+        old["env"] = new["env"]
     for key in old | new:
         if old.get(key) != new.get(key):
             raise ValueError(
                 f"cannot resume {run}: its {key} is {old.get(key)}, not {new.get(key)}"
             )
-    if given["init"] and not stored["init"]:
-        raise ValueError(f"cannot resume {run} from {given['init']}: it began from scratch")
+    # A source that has moved since cannot be compared, and is not needed again.
+    sources = {Path(x).resolve() for x in (given["init"], stored["init"]) if x and Path(x).exists()}
+    if given["init"] and (not stored["init"] or len(sources) > 1):
+        origin = stored["init"] or "scratch"
+        raise ValueError(f"cannot resume {run} from {given['init']}: it began from {origin}")

@@ -18,8 +18,14 @@ from jaxrl_algorithms.resources import cores
 from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist import blocks
 from jaxrl_assist.analysis.evaluation import MAX_EPISODES, EndlessEpisodeError, evaluate
-from jaxrl_assist.environments.records import WrapperRecord, check_shaping, task_wrappers, wrap
-from jaxrl_assist.environments.registry import bridge_of, find, opened
+from jaxrl_assist.environments.records import (
+    WrapperRecord,
+    check_shaping,
+    describe,
+    task_wrappers,
+    wrap,
+)
+from jaxrl_assist.environments.registry import bridge_of, find, make, opened, own_errors
 from jaxrl_assist.sweeps.progress import RecordScores
 from jaxrl_assist.sweeps.space import Columns, by_shape
 from jaxrl_assist.training.loop import LockStepLoop
@@ -67,12 +73,20 @@ def environments(
     `env` is an `Env`, or a name. A bridge that is given by name gets runs to fill the cores.
     """
     with contextlib.ExitStack() as stack:
-        if isinstance(env, str):
-            if find(env).family.simulator:
+        scored = env
+        if isinstance(name := env, str):
+            family = find(name).family
+            if family.bridged:
                 together = math.ceil(cores() / max(options["num_envs"], 1))
                 options = {"runs": min(runs, together), **options}
-            env = stack.enter_context(opened(env, **options))
-        yield wrap(env, wrappers), wrap(env, task_wrappers({"wrappers": wrappers}))
+            env = scored = stack.enter_context(opened(name, **options))
+            if not family.bridged and family.training_options & options.keys():
+                kept = options.keys() - family.training_options
+                scored = make(name, **{key: options[key] for key in kept})
+        env = wrap(env, wrappers)
+        # A wrapper's class says if it only serves training, whatever its record leaves out.
+        built = describe(env)["wrappers"][::-1][: len(wrappers)][::-1]
+        yield env, wrap(scored, task_wrappers({"wrappers": built}))
 
 
 def run_all(
@@ -144,7 +158,7 @@ def _run_group(
         record(indices[block], columns | {"steps": steps})
 
     try:
-        with bridge.own_errors() if bridge else contextlib.nullcontext():
+        with own_errors(agent.env):
             blocks.in_blocks(run_block, rows, size, threads=threads, done=done)
     except BaseException:
         stop.set()

@@ -1,6 +1,8 @@
 """What all the runs of a sweep share, and how to run some of them in this process."""
 
+import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Callable, Sequence
@@ -16,7 +18,7 @@ from jaxrl_assist.environments.registry import find
 from jaxrl_assist.files import json_text
 from jaxrl_assist.sweeps import agents, tabular
 from jaxrl_assist.sweeps.progress import RecordScores
-from jaxrl_assist.sweeps.space import Columns
+from jaxrl_assist.sweeps.space import Columns, by_shape
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Job:
     budget: agents.Budget | None  # None for the tabular learners
     memory: int  # bytes, for all the runs under way
     wrappers: Sequence[WrapperRecord] = ()
+    chosen: Sequence[str] = ()  # the config fields that the user set or varied
 
     def run(self, runs: Columns, record: RecordScores) -> None:
         """`runs` holds a column `seed` and one for each varied name."""
@@ -36,10 +39,35 @@ class Job:
             mdp = tabular.problem(self.env, self.options).mdp
             tabular.run_all(self.algorithm, mdp, self.config, runs, self.memory, record)
             return
-        named = isinstance(self.algorithm, str)
-        factory: Any = algorithms.algorithm(str(self.algorithm))[0] if named else self.algorithm
-        with agents.environments(self.env, self.options, self.wrappers, len(runs["seed"])) as envs:
+        factory, count = self._factory, len(runs["seed"])
+        bridged = isinstance(self.env, str) and find(self.env).family.bridged
+        with self._open(count) if bridged else contextlib.nullcontext(self._kept_envs) as envs:
+            algorithms.refuse_idle_fields(
+                self.chosen, [x for x, *_ in by_shape(self.config, runs)], envs[0]
+            )
             agents.run_all(factory, envs, self.config, runs, self.budget, self.memory, record)
+
+    def _open(self, runs: int) -> Any:
+        return agents.environments(self.env, self.options, self.wrappers, runs)
+
+    # Calls of `run` share a JAX environment and its agents, and so their compiled programs.
+    @functools.cached_property
+    def _kept_envs(self) -> Any:
+        with self._open(1) as envs:
+            return envs
+
+    @functools.cached_property
+    def _factory(self) -> Any:
+        if not isinstance(self.algorithm, str):
+            return self.algorithm
+        factory, built = algorithms.algorithm(self.algorithm)[0], dict[Any, Any]()
+
+        def cached(env: Any, config: Any) -> Any:
+            if built.get(config, (None,))[0] is not env:
+                built[config] = env, factory(env, config)
+            return built[config][1]
+
+        return cached
 
     def title(self) -> str:
         """Such as "ppo on drinking", less whichever has no name."""

@@ -10,8 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_assist import algorithms
-from jaxrl_assist.environments.registry import find, make
+from jaxrl_assist.environments.registry import find
 from jaxrl_assist.files import json_text
 from jaxrl_assist.sweeps.job import Job
 from jaxrl_assist.sweeps.progress import FinishedRuns, RecordScores
@@ -28,11 +27,13 @@ def run_on_ray(
 ) -> None:
     """`options` are Ray's own for a task, such as `num_cpus` or `num_gpus`."""
     own_workers = not (job.options.get("server") or job.options.get("ray"))
-    if job.budget and own_workers and isinstance(job.env, str) and find(job.env).family.simulator:
+    if job.budget and own_workers and isinstance(job.env, str) and find(job.env).family.bridged:
         # A task's simulators keep to the cores that it has reserved.
         workers = {"workers": max(math.ceil(options.get("num_cpus", 1)), 1)}
         job = dataclasses.replace(job, options=workers | job.options)
-    text, groups = job.to_json(), [indices for _, indices, _ in by_shape(job.config, runs)]
+    # A task sees only its own run's config, and the others may need a field that it does not.
+    text = dataclasses.replace(job, chosen=()).to_json()
+    groups = [indices for _, indices, _ in by_shape(job.config, runs)]
     ray = connect(address)
     share = math.ceil(len(runs["seed"]) / (TABULAR_TASKS * cluster_cores(ray)))
     size = 1 if job.budget else min(share, MAX_BLOCK)
@@ -74,11 +75,5 @@ def run_task(job: str, columns: str, gpu: bool) -> Columns:
     return finished.scores()
 
 
-@functools.lru_cache(maxsize=1)
-def _job(text: str) -> Job:
-    """A worker's tasks share a JAX environment and its agents, and so their compiled programs."""
-    job = Job.from_json(text)
-    if job.budget is None or find(job.env).family.simulator:
-        return job
-    factory = functools.cache(algorithms.algorithm(str(job.algorithm))[0])
-    return dataclasses.replace(job, algorithm=factory, env=make(job.env, **job.options))
+# A worker's tasks share one job, which keeps what it has compiled.
+_job = functools.lru_cache(maxsize=1)(Job.from_json)

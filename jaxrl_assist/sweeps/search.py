@@ -98,8 +98,12 @@ def sweep(
     else:
         base, options, steps = _deep_defaults(algorithm, env, config, options, steps)
         chosen, runs = plan(base)
+        named = [*space, *(config if isinstance(config, Mapping) else ())]
         whole, budget = runs, agents.Budget(steps, 20 if eval_episodes is None else eval_episodes)
-        metric, job = "mean_return", Job(algorithm, env, options, chosen, budget, memory, wrappers)
+        metric, job = (
+            "mean_return",
+            Job(algorithm, env, options, chosen, budget, memory, wrappers, named),
+        )
     with claim_sweep(len(runs["seed"]), out, resume, lambda: job.settings(whole)) as finished:
         if len(finished.unfinished):
             _finish(job, whole, finished, ray, ray_options or {}, progress)

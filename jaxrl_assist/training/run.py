@@ -10,7 +10,7 @@ from typing import Any
 from jaxrl_algorithms.agent import Agent, State
 from jaxrl_algorithms.policy import Policy
 from jaxrl_assist.environments.records import check_shaping, describe
-from jaxrl_assist.environments.registry import bridge_of
+from jaxrl_assist.environments.registry import bridge_of, own_errors
 from jaxrl_assist.files import PathLike
 from jaxrl_assist.interrupts import reliable_interrupts
 from jaxrl_assist.storage import folder
@@ -119,14 +119,15 @@ def train(
         if out is not None:
             settings = _settings(agent, numbers, steps, init)
             settings |= {"asynchronous": asynchronous, "max_lag": max_lag}
-            stack.enter_context(
+            store_settings = stack.enter_context(
                 folder.claim(
                     out, settings, resume, lambda: any(m.steps or m.diverged for m in members)
                 )
             )
-        if bridge:
-            stack.enter_context(bridge.own_errors())
+        stack.enter_context(own_errors(agent.env))
         loop.start(origins)
+        if out is not None and any(member.live for member in members):
+            store_settings()
         rate = loop.run(checkpoint_seconds, progress)
         diverged = [member.seed for member in members if member.diverged]
         if len(diverged) == seeds:

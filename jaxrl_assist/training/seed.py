@@ -109,8 +109,6 @@ class LoggedSeed(Seed):
                 f"{self.folder} has a policy but no {CHECKPOINT}: resuming would overwrite it"
             )
         self._files = MetricsFiles(self.folder, self.steps)
-        if self.live:
-            (self.folder / DIVERGED).unlink(missing_ok=True)
         return state
 
     def record(self, metrics: dict[str, np.ndarray]) -> None:
@@ -150,6 +148,8 @@ class LoggedSeed(Seed):
             except ValueError as error:
                 self._exportable = False
                 log.warning("%s. Its checkpoint is whole: resume the run to get it back.", error)
+        if self.rows and not self.diverged:
+            (self.folder / DIVERGED).unlink(missing_ok=True)  # an earlier attempt's
         self._saved = self.iterations
         self._files.publish()
 

@@ -67,6 +67,9 @@ def test_a_start_that_fails_or_is_killed_leaves_its_folder_free(tmp_path):
         (out / ".run.json.1.partial").touch()
     with claim(out, env="corrected"):
         assert sorted(x.name for x in out.iterdir()) == [".lock", "run.json"]
+        (out / "seed-0").symlink_to(tmp_path)
+    with pytest.raises(FileExistsError), claim(out):
+        pass
 
 
 def test_results_survive_a_failure_and_resuming_removes_partial_files(tmp_path):
@@ -79,8 +82,9 @@ def test_results_survive_a_failure_and_resuming_removes_partial_files(tmp_path):
         pass
     with pytest.raises(ValueError, match="began from scratch"), claim(tmp_path, True, init="x"):
         pass
-    with pytest.raises(OSError), claim(tmp_path, resume=True):
+    with pytest.raises(OSError), claim(tmp_path, resume=True, steps=9):
         raise OSError
+    assert folder.read_settings(tmp_path)["steps"] == 1
     assert [x.name for x in (tmp_path / "seed-0").iterdir()] == ["checkpoint.npz"]
 
 

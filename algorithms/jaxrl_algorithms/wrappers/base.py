@@ -23,7 +23,7 @@ class Wrapper:
         env: the wrapped environment.
         training_only: set it if the wrapper changes nothing but the reward. The commands then
             leave it out when they score or film a run.
-        arguments: what the constructor was given besides the environment, by name.
+        arguments: what the constructor was given, by name. The first is the environment.
     """
 
     training_only = False
@@ -34,7 +34,7 @@ class Wrapper:
         if args or options:  # `copy` gives none
             bound = inspect.signature(cls.__init__).bind(wrapper, *args, **options)
             bound.apply_defaults()
-            given = dict(list(bound.arguments.items())[2:])
+            given = dict(list(bound.arguments.items())[1:])
             for name, parameter in bound.signature.parameters.items():
                 if parameter.kind is parameter.VAR_KEYWORD:
                     given |= given.pop(name)
@@ -50,9 +50,12 @@ class Wrapper:
             raise AttributeError(name)
         return getattr(self.env, name)
 
-    def reset(self, key: Array, run: ArrayLike = 0) -> tuple[EnvState, Obs]:
-        """Start every episode afresh. Return the state, and observations (num_envs, ...)."""
-        return self.env.reset(key, run)
+    def reset(self, key: Array, run: ArrayLike = 0, **options: Any) -> tuple[EnvState, Obs]:
+        """Start every episode afresh. Return the state, and observations (num_envs, ...).
+
+        `options` are handed on, for an environment whose `reset` takes more.
+        """
+        return self.env.reset(key, run, **options)
 
     def step(self, state: EnvState, action: Array) -> tuple[EnvState, Step]:
         """Apply `action` (num_envs, ...). Return the next state and a `Step`."""

@@ -35,8 +35,8 @@ class _ObservationHistory(Wrapper):
         """Return what the agent sees of `history`."""
         raise NotImplementedError
 
-    def reset(self, key: Array, run: ArrayLike = 0) -> tuple[HistoryState, Obs]:
-        inner, obs = self.env.reset(key, run)
+    def reset(self, key: Array, run: ArrayLike = 0, **options: Any) -> tuple[HistoryState, Obs]:
+        inner, obs = self.env.reset(key, run, **options)
         history = _filled(obs, self.length)
         return HistoryState(inner, history), self.observe(history)
 
@@ -106,8 +106,8 @@ class ActionDelay(Wrapper):
         shape = (env.num_envs, self.length, *space.shape)
         self._waiting = np.broadcast_to(action.astype(space.dtype), shape)
 
-    def reset(self, key: Array, run: ArrayLike = 0) -> tuple[HistoryState, Obs]:
-        inner, obs = self.env.reset(key, run)
+    def reset(self, key: Array, run: ArrayLike = 0, **options: Any) -> tuple[HistoryState, Obs]:
+        inner, obs = self.env.reset(key, run, **options)
         return HistoryState(inner, jnp.asarray(self._waiting)), obs
 
     def step(self, state: HistoryState, action: Array) -> tuple[HistoryState, Step]:

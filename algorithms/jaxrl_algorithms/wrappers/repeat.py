@@ -6,21 +6,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_algorithms.collect import logged_statistics
+from jaxrl_algorithms.collect import REPEATS, InfoTotals, info_keys
 from jaxrl_algorithms.env import Env, EnvState, Step, declared
 from jaxrl_algorithms.task import where_rows
 from jaxrl_algorithms.wrappers.base import Wrapper, checked_steps
-
-# How the repeats' values of a key of `info` combine, by the first statistic that is logged of it.
-COMBINE: dict[tuple[str, ...], Any] = {("peak",): jnp.maximum, ("total",): jnp.add}
 
 
 class ActionRepeat(Wrapper):
     """Apply each action for `steps` steps, or until its episode ends, and add up the rewards.
 
     An environment whose episode has ended waits for the others, so no action reaches the next
-    episode. A key of `info` keeps its last value; or its maximum or its sum, if "peak" or "total"
-    is the first of its logged statistics.
+    episode. `info` is that of the last step, while an episode's metrics count every step.
     """
 
     def __init__(self, env: Env, steps: int) -> None:
@@ -36,15 +32,18 @@ class ActionRepeat(Wrapper):
             # The state of an environment with effects cannot be put back, so it is told to wait.
             told = jax.tree.map(lambda x: x.only(active) if _waits(x) else x, state, is_leaf=_waits)
             stepped, step = self.env.step(told, action)
-            info = {key: self._combined(key, so_far.info[key], x) for key, x in step.info.items()}
-            step = step._replace(reward=so_far.reward + step.reward, info=info)
+            earlier: Any = so_far.info[REPEATS]
+            totals = {key: x.then(InfoTotals.of(step, key)) for key, x in earlier.items()}
+            step = _with_totals(step._replace(reward=so_far.reward + step.reward), totals)
             return _where_active(active, (stepped, step), carry)
 
-        return jax.lax.fori_loop(1, self.repeats, again, self.env.step(state, action))
+        state, step = self.env.step(state, action)
+        first = _with_totals(step, {key: InfoTotals.of(step, key) for key in info_keys(step)})
+        return jax.lax.fori_loop(1, self.repeats, again, (state, first))
 
-    def _combined(self, key: str, so_far: Any, new: Any) -> Any:
-        combine = COMBINE.get(logged_statistics(self.env, key)[:1])
-        return combine(so_far, new) if combine else new
+
+def _with_totals(step: Step, totals: Any) -> Step:
+    return step._replace(info={**step.info, REPEATS: totals})
 
 
 def _waits(part: Any) -> bool:

@@ -34,8 +34,8 @@ class Sharded(Wrapper):
             raise ValueError("a bridge cannot be sharded: its workers already fill the cores")
         self.mesh = Mesh(devices, ("envs",))
 
-    def reset(self, key: Array, run: ArrayLike = 0) -> tuple[EnvState, Obs]:
-        state, obs = self.env.reset(key, run)
+    def reset(self, key: Array, run: ArrayLike = 0, **options: Any) -> tuple[EnvState, Obs]:
+        state, obs = self.env.reset(key, run, **options)
         return self._place(state, "envs"), self._place(obs, None)
 
     def step(self, state: EnvState, action: Array) -> tuple[EnvState, Step]:

@@ -49,8 +49,8 @@ class TransformObservation(Wrapper):
         self.function, self.observation_space = function, space or unbounded
         check_fits("a transformed observation", self.observation_space, shapes)
 
-    def reset(self, key: Array, run: ArrayLike = 0) -> tuple[EnvState, Obs]:
-        state, obs = self.env.reset(key, run)
+    def reset(self, key: Array, run: ArrayLike = 0, **options: Any) -> tuple[EnvState, Obs]:
+        state, obs = self.env.reset(key, run, **options)
         return state, self._transformed(obs)
 
     def step(self, state: EnvState, action: Array) -> tuple[EnvState, Step]:
@@ -91,9 +91,9 @@ class ObservationNoise(Wrapper):
             env.observation_space,
         )
 
-    def reset(self, key: Array, run: ArrayLike = 0) -> tuple[NoiseState, Obs]:
+    def reset(self, key: Array, run: ArrayLike = 0, **options: Any) -> tuple[NoiseState, Obs]:
         # The wrapped environment gets the key as it is, so it plays the same starts as unwrapped.
-        inner, obs = self.env.reset(key, run)
+        inner, obs = self.env.reset(key, run, **options)
         depth = len(jax.tree.leaves(inner))  # tells this wrapper's noise from that of one inside it
         key, noise = self._draw(jax.random.fold_in(fast_key(key), 0x7015E + depth), obs)
         return NoiseState(inner, key), jax.tree.map(jnp.add, obs, noise)

@@ -7,15 +7,15 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from jaxrl_bridges import assistive_gym, opensim
 from jaxrl_bridges.recipe import Recipe
 from jaxrl_bridges.remote.http_protocol import Refusal
 
 # What clients may choose, by the start of an environment's id. Other options may name a file, a
 # module or another task.
 OPEN_OPTIONS = {
-    "": ("max_episode_steps",),
-    "assistive-gym/": ("fidelity",),
-    "opensim/": (
+    assistive_gym.NAMES: ("fidelity",),
+    opensim.NAMES: (
         *("fidelity", "planar", "prosthetic", "action_repeat", "observation", "features"),
         *("reward", "reward_scale", "gait", "gait_weight", "gait_aspect", "gamma"),
     ),
@@ -54,7 +54,8 @@ class Catalogue:
         self.private = sorted(set(fixed) - set(shown) - {"path"})  # any checkout is the same task
         self.options: dict[str, list[str]] = {}
         for name in names:
-            usual = [x for start, xs in OPEN_OPTIONS.items() if name.startswith(start) for x in xs]
+            usual = ["max_episode_steps"]
+            usual += [x for family, xs in OPEN_OPTIONS.items() if name in family for x in xs]
             # `eval` counts on choosing these.
             if taken := [x for x in usual if x in fixed and x not in ONLY_VALUES]:
                 raise ValueError(f"{taken[0]} is for each client to choose")
