@@ -9,7 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms.env import ActionSpace, Obs, ObservationSpace, Step, shaped_like
+from jaxrl_algorithms.env import (
+    ActionSpace,
+    Box,
+    Obs,
+    ObservationSpace,
+    Step,
+    check_fits,
+    shaped_like,
+)
 from jaxrl_algorithms.tuning.keys import fast_key, split_by_counting, standard_key
 
 
@@ -51,7 +59,10 @@ def where_rows(mask: Array, chosen: Any, other: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Batched:
-    """`num_envs` copies of `task`, each truncated after `time_limit` steps and reset afresh."""
+    """`num_envs` copies of `task`, each truncated after `time_limit` steps and reset afresh.
+
+    It is an `Env`. A result whose shape does not fit the task's spaces is refused.
+    """
 
     task: Task
     num_envs: int
@@ -77,8 +88,9 @@ class Batched:
         return BatchedState(key, task, jnp.zeros(self.num_envs, jnp.int32)), obs
 
     def step(self, state: BatchedState, action: Array) -> tuple[BatchedState, Step]:
+        check_fits("actions", self.action_space, action, self.num_envs)
         key, step_keys, start_keys = split_by_counting(state.key, self.num_envs)
-        task, final_obs, reward, terminated, info = jax.vmap(self.task.step)(
+        task, final_obs, reward, terminated, info = jax.vmap(self._checked_step)(
             self._for_task(step_keys), state.task, action
         )
         time = state.time + 1
@@ -105,6 +117,28 @@ class Batched:
         draw = self.task.render  # type: ignore[attr-defined]
         return lambda state: draw(jax.tree.map(lambda x: x[0], state.task))
 
+    def _checked_reset(self, key: Array) -> tuple[Any, Obs]:
+        state, obs = self.task.reset(key)
+        check_fits("the observation of a task's `reset`", self.observation_space, obs)
+        return state, obs
+
+    def _checked_step(self, key: Array, state: Any, action: Array) -> tuple[Any, ...]:
+        """Shapes are checked while tracing. A wrong one would be broadcast without an error."""
+        result = self.task.step(key, state, action)
+        if len(result) != 5 or not isinstance(result[4], dict):
+            raise ValueError(
+                "a task's `step` must give (state, obs, reward, terminated, info dict)"
+            )
+        following, obs, reward, terminated, info = result
+        check_fits("the observation of a task's `step`", self.observation_space, obs)
+        scalars = {"reward": reward, "terminated": terminated, "success": info.get("success", 0)}
+        for name, x in scalars.items():
+            check_fits(f"the `{name}` of a task's `step`", Box(0, 1), x)
+        before, after = (list(map(jnp.shape, jax.tree.leaves(x))) for x in (state, following))
+        if before != after:
+            raise ValueError(f"a task's `step` changed its state's shapes from {before} to {after}")
+        return result
+
     def _for_task(self, keys: Array) -> Array:
         return keys if self._takes_fast_keys else standard_key(keys)
 
@@ -123,6 +157,6 @@ class Batched:
         return True
 
     def _start(self, keys: Array) -> tuple[Any, Obs]:
-        start = jax.vmap(self.task.reset)(self._for_task(keys))
+        start = jax.vmap(self._checked_reset)(self._for_task(keys))
         # Weakly typed leaves would make the first `step` compile apart from the rest.
         return jax.tree.map(lambda x: x.astype(x.dtype), start)
