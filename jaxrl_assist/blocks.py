@@ -34,7 +34,11 @@ def in_blocks(
     """`call` on each `size` rows of the pytree `rows`, with its results joined as NumPy arrays.
 
     The last block is filled up with copies of the last row, so that one shape serves them all.
-    `done` is given each block's place among the rows, and its result.
+
+    Args:
+        call: from leaves (size, ...) to leaves (size, ...).
+        threads: run the blocks on a thread for each core, and not in turn.
+        done: is given each block's place among the rows, and its result.
     """
     runs = len(jax.tree.leaves(rows)[0])
 

@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Protocol, TypeAlias
+from functools import wraps
+from typing import Any, ClassVar, ParamSpec, Protocol, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +14,12 @@ from jax.typing import ArrayLike
 from jaxrl_algorithms.config import Config
 from jaxrl_algorithms.env import Env, check_env
 from jaxrl_algorithms.policy import Policy
+from jaxrl_algorithms.tuning.control import inlined
 
 State: TypeAlias = Any  # an algorithm's own subclass of `AgentState`
 Metrics: TypeAlias = dict[str, Array]
+Args = ParamSpec("Args")
+Built = TypeVar("Built", covariant=True)
 
 
 class Init(Protocol):
@@ -103,11 +107,24 @@ class Algorithm(ABC):
 
     def agent(self, name: str) -> Agent:
         """The `Agent` that runs these methods. Its runs record `name` as their algorithm."""
-        # Inlined, so that whoever traces the step sees its parts.
-        step = jax.jit(self.step, inline=True)
         about = (name, self.env, self.config, self.steps_per_iteration)
-        return Agent(*about, self.init, step, self.policy, self.restart)
+        return Agent(*about, self.init, inlined(self.step), self.policy, self.restart)
 
     def steps_taken(self, iterations: Array) -> Array:
         """The environment steps in so many iterations. A float, as the count may pass 2^32."""
         return iterations.astype(jnp.float32) * float(self.steps_per_iteration)
+
+
+class _BuildsAgent(Protocol[Built]):
+    def agent(self, name: str) -> Built: ...
+
+
+def factory(kind: Callable[Args, _BuildsAgent[Built]], name: str) -> Callable[Args, Built]:
+    """A function with the arguments and docstring of the class `kind`, which gives its agent."""
+
+    @wraps(kind, assigned=("__module__", "__doc__"), updated=())
+    def build(*args: Args.args, **kwargs: Args.kwargs) -> Built:
+        return kind(*args, **kwargs).agent(name)
+
+    build.__name__ = build.__qualname__ = name.replace("-", "_")
+    return build

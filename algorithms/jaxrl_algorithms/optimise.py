@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -93,6 +94,8 @@ def fit_minibatches(
     Returns:
         The new learner, and the mean of each metric over all its entries and steps.
     """
+    chex.assert_equal_shape_prefix(jax.tree.leaves(data), 1, exception_type=ValueError)
+    chex.assert_rank(minibatches, 2, exception_type=ValueError)
 
     def on_minibatch(learner: AnyLearner, rows: Array) -> tuple[AnyLearner, dict[str, Array]]:
         batch = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), data)

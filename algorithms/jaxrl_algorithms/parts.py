@@ -3,6 +3,7 @@
 docs/algorithms/parts.md shows how they fit together.
 """
 
+# ruff: noqa: F401
 from jaxrl_algorithms import normalise
 from jaxrl_algorithms.agent import Algorithm
 from jaxrl_algorithms.config import Config, setting
@@ -22,40 +23,3 @@ from jaxrl_algorithms.on_policy.recurrent_ppo import RecurrentPPO
 from jaxrl_algorithms.optimise import Learner, descend, fit_minibatches, new_learner
 from jaxrl_algorithms.state import AgentState, Struct, per_run
 from jaxrl_algorithms.tuning.keys import shuffled
-
-__all__ = [
-    "DDPG",
-    "DQN",
-    "MLP",
-    "PPG",
-    "PPO",
-    "SAC",
-    "TD3",
-    "AgentState",
-    "Algorithm",
-    "Categorical",
-    "Config",
-    "Gaussian",
-    "Learner",
-    "Network",
-    "OffPolicy",
-    "OnPolicy",
-    "PPOState",
-    "PolicyHead",
-    "RecurrentPPO",
-    "Rollout",
-    "Struct",
-    "ValueHead",
-    "clipped_surrogate",
-    "descend",
-    "fit_minibatches",
-    "flatten",
-    "gae",
-    "new_learner",
-    "normalise",
-    "per_run",
-    "replay",
-    "setting",
-    "shuffled",
-    "standardise",
-]

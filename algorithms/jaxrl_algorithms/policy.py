@@ -36,7 +36,15 @@ class Policy(struct.PyTreeNode):
 
     @jax.jit
     def __call__(self, obs: Obs, carry: Any = None) -> tuple[Array, Any]:
-        """Return (action, carry) for one observation or a batch. `carry=None` starts afresh."""
+        """Choose actions.
+
+        Args:
+            obs: one observation, or a batch of them with any leading axes.
+            carry: the memory that the last call returned; None at the start of an episode.
+
+        Returns:
+            The actions in the environment's units, with the same leading axes, and the new carry.
+        """
         space = self.behaviour.observation_space
         batch = _batch_shape(space, obs)
         if carry is None:

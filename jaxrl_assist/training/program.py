@@ -13,6 +13,7 @@ from jax import Array
 from jaxrl_algorithms.agent import Agent, Metrics, State
 from jaxrl_algorithms.resources import free_device_bytes
 from jaxrl_algorithms.tuning import dataflow, overlap, parallel
+from jaxrl_algorithms.tuning.control import inlined
 from jaxrl_assist.environments.registry import bridge_of
 
 MAX_CHUNK = 1024  # iterations in one call
@@ -76,7 +77,7 @@ def program(agent: Agent, block: int, spare_cores: bool = False) -> Program:
     if parts and not agent.was_replaced("step"):
         raise ValueError(f"this agent's step does not run its replaced {parts[0]}: replace both")
     start, lockstep = initialiser(agent, block), bool(bridge_of(agent.env))
-    step = jax.jit(lambda state: agent.step(state), inline=True)  # so that it is traced once
+    step = inlined(lambda state: agent.step(state))
     traced, shapes = jax.make_jaxpr(step, return_shape=True)(start.like)
     if spare_cores and overlap.can_overlap(traced):
         return Program(start, _overlapped_chunk(agent, start, traced, shapes), False)

@@ -1,12 +1,13 @@
 """Users' environments may call anything in `jax.random`, though the library's keys are Philox."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxrl_assist as ja
-from jaxrl_algorithms.tuning import parallel
+from jaxrl_algorithms.tuning import keys, parallel
 
 KEY = jax.random.key(0)
 PPO = ja.PPOConfig(rollout_steps=16, epochs=1, minibatches=1, hidden=(4,))
@@ -76,3 +77,14 @@ def test_a_fault_in_a_task_is_not_hidden():
     env = ja.Batched(Drawing(lambda key, _: jnp.ones(2) + np.ones(3)), 4, time_limit=5)
     with pytest.raises(TypeError, match="incompatible shapes"):
         trace(ja.ppo(env, PPO))
+
+
+def test_the_generator_for_several_devices_draws_what_philox_does():
+    def draw(impl):
+        key = jax.random.wrap_key_data(np.uint32([0xFFFFFFFF, 12345]), impl=impl)
+        many = jax.random.split(jax.random.fold_in(key, 2**31 + 7), (2, 3))
+        bits = [jax.random.bits(many[1, 2], (5, 7), kind) for kind in (np.uint8, np.uint32)]
+        return jax.random.key_data(many), bits, jax.random.uniform(key)
+
+    both = parallel.jit(lambda: [draw(x) for x in ("philox4x32", keys.PORTABLE_PHILOX)], once=True)
+    chex.assert_trees_all_equal(*both())

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import jax
 import numpy as np
 import pytest
@@ -11,12 +9,6 @@ from jaxrl_algorithms.networks.distributions import Categorical, Gaussian, draw_
 from jaxrl_algorithms.on_policy.base import row_weights
 from jaxrl_algorithms.on_policy.ppo import PPO, PolicyBatch, ValueBatch
 
-# PPO's losses, on networks whose outputs are their parameters.
-BARE = SimpleNamespace(
-    actor=SimpleNamespace(apply=lambda mean, _: Gaussian(mean, np.zeros(1))),
-    critic=SimpleNamespace(apply=lambda value, _: value),
-)
-
 
 def test_the_clipped_loss_and_its_gradient_in_each_region():
     ratio = np.array([0.5, 1.1, 1.5, 0.5, 1.1, 1.5, 1.0], np.float32)
@@ -27,7 +19,13 @@ def test_the_clipped_loss_and_its_gradient_in_each_region():
 
     def loss(mean):
         batch = PolicyBatch(None, np.ones((7, 1)), old, advantage, row_weights(valid))
-        return PPO.policy_loss(BARE, mean, batch, ja.PPOConfig(clip=0.2, entropy_weight=0.1))
+        return PPO.policy_loss(
+            None,
+            None,
+            Gaussian(mean, np.zeros(1)),
+            batch,
+            ja.PPOConfig(clip=0.2, entropy_weight=0.1),
+        )
 
     (total, rows), gradient = jax.jit(jax.value_and_grad(loss, has_aux=True))(np.zeros((7, 1)))
     surrogate = np.mean([0.5, 1.1, 1.2, -0.8, -1.1, -1.5])
@@ -39,7 +37,9 @@ def test_the_clipped_loss_and_its_gradient_in_each_region():
 
 def test_the_value_loss_ignores_invalid_rows():
     weight = row_weights(np.array([True, True, False]))
-    loss, _ = PPO.value_loss(BARE, np.array([1.0, 3.0, 1e6]), ValueBatch(None, 0, weight), None)
+    loss, _ = PPO.value_loss(
+        None, None, np.array([1.0, 3.0, 1e6]), ValueBatch(None, 0, weight), None
+    )
     assert loss == pytest.approx((1 + 9) / 4)
 
 

@@ -12,7 +12,7 @@ import pytest
 import jaxrl_assist as ja
 from jaxrl_algorithms.on_policy.ppo import PPOConfig, ppo
 from jaxrl_algorithms.task import Batched
-from jaxrl_algorithms.tuning import parallel
+from jaxrl_algorithms.tuning import keys, parallel
 from jaxrl_algorithms.wrappers.sharded import Sharded
 from tests.probes import Match
 
@@ -22,7 +22,20 @@ ENV = Batched(Match(discrete=False), 6, time_limit=10)
 def test_runs_and_environments_shard_over_host_devices():
     command = [sys.executable, "-m", "tests.algorithms.test_parallel"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.stdout == "the same on 2 devices\n", done.stderr
+    assert done.stdout == f"the same on 2 devices: {draws()}\n", done.stderr
+
+
+def draws():
+    """What a seed gives, in each of two runs, of all that depends on the generator."""
+
+    def draw(seed):
+        key = keys.fast_key(jax.random.key(seed))
+        return keys.random_below(key, 10**9, 2), ENV.reset(key)[1]["cue"]
+
+    return jax.tree.map(
+        np.ndarray.tolist,
+        jax.device_get(parallel.jit(parallel.map_runs(draw), once=True)(np.arange(2))),
+    )
 
 
 def test_devices_must_divide_the_environments():
@@ -64,7 +77,7 @@ def on_two_devices():
     assert [x.data.shape for x in alone.collector.env_state.time.addressable_shards] == [(3,)] * 2
     last = jax.tree.map(lambda x: np.asarray(x)[3], (runs.actor, runs.critic, runs.collector.obs))
     chex.assert_trees_all_close((alone.actor, alone.critic, alone.collector.obs), last, atol=1e-5)
-    print(f"the same on {jax.device_count()} devices")
+    print(f"the same on {jax.device_count()} devices: {draws()}")
 
 
 if __name__ == "__main__":

@@ -57,9 +57,8 @@ class NetworkConfig(Config):
 
     def warn_if_unused(self, *torsos: Any) -> None:
         """Name the settings of the default torsos that were changed, if `torsos` replace all."""
-        default = type(self)().resolved()
-        names = ("hidden", "activation", "layer_norm")
-        changed = [x for x in names if getattr(self, x, None) != getattr(default, x, None)]
+        names = ("hidden", "activation", "layer_norm")  # the class holds their defaults
+        changed = [x for x in names if getattr(self, x, None) != getattr(type(self), x, None)]
         changed += ["precision"] * (self.precision == "bfloat16")
         if changed and all(torso is not None for torso in torsos):
             log.warning(

@@ -13,7 +13,10 @@ HALF_LOG_TAU = math.log(math.tau) / 2
 
 
 class Gaussian(NamedTuple):
-    """Independent normals over the last axis."""
+    """Independent normals over the last axis, of shape (..., size).
+
+    `log_prob`, `entropy` and `kl` sum over that axis. `sample` takes the noise of `draw_noise`.
+    """
 
     mean: Array
     log_std: Array  # broadcasts against `mean`
@@ -43,7 +46,7 @@ class Gaussian(NamedTuple):
 
 
 class Categorical(NamedTuple):
-    """A choice over the last axis."""
+    """A choice among the last axis of `logits`, with the methods of a `Gaussian`."""
 
     logits: Array
 

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import flax.linen as nn
 import jax
-from flax import errors, nnx
+from flax import errors
 from jax import Array
 
 from jaxrl_algorithms.env import Obs
@@ -13,7 +13,7 @@ from jaxrl_algorithms.tuning.keys import standard_key
 
 # A Linen module; an NNX module, whose weights every run starts from; or a function from
 # `nnx.Rngs` to an NNX module, which draws new weights for each seed and each network.
-Torso: TypeAlias = nn.Module | nnx.Module | Callable[[nnx.Rngs], nnx.Module]
+Torso: TypeAlias = nn.Module | Callable[..., Any]
 
 _STATELESS = "a torso can hold only parameters, so use LayerNorm for BatchNorm, and no dropout"
 
@@ -51,16 +51,16 @@ def checked_torso(role: str, torso: Torso | None, default: nn.Module, example: O
 
 
 def _from_nnx(role: str, torso: Any) -> nn.Module:
-    def build(key: Array) -> Any:
-        given = isinstance(torso, nnx.Module) or not callable(torso)
-        return torso if given else torso(nnx.Rngs(standard_key(key)))
+    problem = f"the {role} torso must be a Flax module, or a function from nnx.Rngs to one"
+    if not callable(torso) or (isinstance(torso, type) and issubclass(torso, nn.Module)):
+        raise ValueError(f"{problem}, got {torso!r:.80}")
+    from flax import nnx  # only here: flax 0.12.12 cannot import it beside jax 0.12.2
 
-    is_linen_class = isinstance(torso, type) and issubclass(torso, nn.Module)
-    if is_linen_class or not isinstance(template := build(jax.random.key(0)), nnx.Module):
-        raise ValueError(
-            f"the {role} torso must be a Flax module, or a function from nnx.Rngs to one, "
-            f"got {torso!r:.80}"
-        )
+    def build(key: Array) -> Any:
+        return torso if isinstance(torso, nnx.Module) else torso(nnx.Rngs(standard_key(key)))
+
+    if not isinstance(template := build(jax.random.key(0)), nnx.Module):
+        raise ValueError(f"{problem}, got a function to a {type(template).__name__}")
     graph, params, *rest = nnx.split(nnx.clone(template), nnx.Param, ...)
     names = [_path(path) for path, _ in jax.tree.leaves_with_path(params)]
 

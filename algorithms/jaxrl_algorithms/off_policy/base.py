@@ -25,6 +25,7 @@ from jaxrl_algorithms.optimise import Optimizer
 from jaxrl_algorithms.policy import Behaviour, Policy
 from jaxrl_algorithms.state import AgentState, per_run
 from jaxrl_algorithms.task import where_rows
+from jaxrl_algorithms.tuning.control import inlined, scan_packed
 from jaxrl_algorithms.tuning.keys import fast_key, random_below, split_by_counting
 
 Networks = TypeVar("Networks")
@@ -171,17 +172,19 @@ class OffPolicy(Algorithm):
         """`rollout_steps` times: act in every environment, store that, and do the updates due."""
         everyone = jnp.arange(self.env.num_envs)
 
-        def once(carry: tuple[Any, Metrics], _: None) -> tuple[Any, collect.Transition]:
+        def once(carry: tuple[Any, Metrics]) -> tuple[Any, collect.Transition]:
             state, totals = carry
             state, action, choice = self.act(state, everyone, state.collector.obs)
             collector, seen = collect.advance(
                 self.env, lambda *_: (action, None, None), state.collector, None
             )
             state = self._store(state, everyone, seen.obs, choice, seen.step)
-            return self._updates(state._replace(collector=collector), totals), seen
+            numbers = {name: seen.step.info[name] for name in seen.info_totals}
+            logged = seen._replace(step=seen.step._replace(final_obs=None, info=numbers))
+            return self._updates(state._replace(collector=collector), totals), logged
 
         start = state, self._no_totals(state)
-        (after, totals), seen = jax.lax.scan(once, start, length=self.config.rollout_steps)
+        (after, totals), seen = scan_packed(once, start, self.config.rollout_steps)
         metrics = collect.episode_metrics(seen) | _means(totals, after.updates - state.updates)
         return self._count_iterations(after), metrics
 
@@ -250,8 +253,8 @@ class OffPolicy(Algorithm):
         return state._replace(iteration=state.iteration + whole, extra_steps=extra)
 
     @cached_property
-    def _sample_and_learn(self) -> Callable[[Any], tuple[Array, Any, Metrics]]:
-        """From a state to its next key and networks, and metrics. Jitted, to be traced once."""
+    def _sample_and_learn(self) -> Any:
+        """From a state to its next key and networks, and metrics."""
 
         def once(state: Any) -> tuple[Array, Any, Metrics]:
             key, (batch_key,), (own_key,) = split_by_counting(state.key, 1)
@@ -260,10 +263,10 @@ class OffPolicy(Algorithm):
             obs, next_obs = self._encode(state, batch.obs), self._encode(state, batch.next_obs)
             return key, *self.learn(state, batch._replace(obs=obs, next_obs=next_obs), own_key)
 
-        return jax.jit(once, inline=True)
+        return inlined(once)
 
     def _no_totals(self, state: Any) -> Metrics:
-        return jax.tree.map(jnp.zeros_like, self._sample_and_learn.eval_shape(state)[2])  # type: ignore[attr-defined]
+        return jax.tree.map(jnp.zeros_like, self._sample_and_learn.eval_shape(state)[2])
 
     def _updates(self, state: Any, totals: Metrics, limit: ArrayLike = jnp.inf) -> Any:
         """Run the updates that are due, and add their metrics to `totals`."""

@@ -8,19 +8,17 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxrl_algorithms.agent import Metrics
+from jaxrl_algorithms.agent import Metrics, factory
 from jaxrl_algorithms.config import setting
-from jaxrl_algorithms.env import Env, Obs
-from jaxrl_algorithms.networks.torsos import Torso
+from jaxrl_algorithms.env import Obs
 from jaxrl_algorithms.off_policy.actor_critic import (
     ActorCritic,
     ActorCriticConfig,
     ActorCriticNetworks,
 )
-from jaxrl_algorithms.off_policy.base import OffPolicyAgent
 from jaxrl_algorithms.off_policy.exploration import NOISES
 from jaxrl_algorithms.off_policy.replay import ReplayBatch
-from jaxrl_algorithms.optimise import Optimizer, Params, adam, descend
+from jaxrl_algorithms.optimise import Params, descend
 
 
 class DDPGConfig(ActorCriticConfig):
@@ -38,7 +36,18 @@ class DDPGNetworks(ActorCriticNetworks):
 
 
 class DDPG(ActorCritic):
-    """DDPG as a class to extend. The arguments are those of `ddpg`."""
+    """DDPG, for continuous actions with finite bounds.
+
+    `ddpg(...)` returns an agent for `train`, and `DDPG` is the class to extend.
+
+    Args:
+        env: the environments to train in.
+        config: the settings; by default `DDPGConfig()`.
+        actor: a Flax torso, from encoded observations (batch, ...) to features (batch, width).
+        critic: a torso that also takes the action: appended to the observation if that is a
+            vector, and otherwise as the pair (observation, action).
+        optimizer: a function from the learning rate to an Optax optimiser.
+    """
 
     config_class = DDPGConfig
     critics = 1
@@ -93,25 +102,4 @@ class DDPG(ActorCritic):
         return actor, *optax.incremental_update(online, targets, state.config.tau)
 
 
-def ddpg(
-    env: Env,
-    config: DDPGConfig | None = None,
-    *,
-    actor: Torso | None = None,
-    critic: Torso | None = None,
-    optimizer: Optimizer = adam,
-) -> OffPolicyAgent:
-    """DDPG, for continuous actions with finite bounds.
-
-    Args:
-        env: the environments to train in.
-        config: the settings; by default `DDPGConfig()`.
-        actor: a Flax torso, from encoded observations (batch, ...) to features (batch, width).
-        critic: a torso that also takes the action: appended to the observation if that is a
-            vector, and otherwise as the pair (observation, action).
-        optimizer: a function from the learning rate to an Optax optimiser.
-
-    Returns:
-        An agent for `train`.
-    """
-    return DDPG(env, config, actor=actor, critic=critic, optimizer=optimizer).agent("ddpg")
+ddpg = factory(DDPG, "ddpg")

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl_algorithms.agent import Metrics
+from jaxrl_algorithms.agent import Metrics, factory
 from jaxrl_algorithms.config import setting
 from jaxrl_algorithms.env import Discrete, Env, Obs
 from jaxrl_algorithms.networks import example_features
 from jaxrl_algorithms.networks.torsos import Torso
-from jaxrl_algorithms.off_policy.base import OffPolicy, OffPolicyAgent, OffPolicyConfig
+from jaxrl_algorithms.off_policy.base import OffPolicy, OffPolicyConfig
 from jaxrl_algorithms.off_policy.replay import ReplayBatch
 from jaxrl_algorithms.optimise import Learner, Optimizer, Params, descend, flat_adam, new_learner
 from jaxrl_algorithms.state import Struct
@@ -40,7 +40,16 @@ class DQNNetworks(Struct):
 
 
 class DQN(OffPolicy):
-    """DQN as a class to extend. The arguments are those of `dqn`."""
+    """DQN, for discrete actions.
+
+    `dqn(...)` returns an agent for `train`, and `DQN` is the class to extend.
+
+    Args:
+        env: the environments to train in.
+        config: the settings; by default `DQNConfig()`.
+        critic: a Flax torso, from encoded observations (batch, ...) to features (batch, width).
+        optimizer: a function from the learning rate to an Optax optimiser.
+    """
 
     config_class = DQNConfig
 
@@ -108,22 +117,4 @@ def _at(q: Array, action: Array) -> Array:
     return (q * jax.nn.one_hot(action, q.shape[-1])).sum(-1)
 
 
-def dqn(
-    env: Env,
-    config: DQNConfig | None = None,
-    *,
-    critic: Torso | None = None,
-    optimizer: Optimizer = flat_adam,
-) -> OffPolicyAgent:
-    """DQN, for discrete actions.
-
-    Args:
-        env: the environments to train in.
-        config: the settings; by default `DQNConfig()`.
-        critic: a Flax torso, from encoded observations (batch, ...) to features (batch, width).
-        optimizer: a function from the learning rate to an Optax optimiser.
-
-    Returns:
-        An agent for `train`.
-    """
-    return DQN(env, config, critic=critic, optimizer=optimizer).agent("dqn")
+dqn = factory(DQN, "dqn")

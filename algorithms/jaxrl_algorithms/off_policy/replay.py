@@ -16,7 +16,7 @@ from jaxrl_algorithms.env import Discrete, Env, Obs, Step, shaped_like
 from jaxrl_algorithms.networks import flatten
 from jaxrl_algorithms.networks.distributions import action_size
 from jaxrl_algorithms.resources import free_device_bytes
-from jaxrl_algorithms.tuning.keys import random_below
+from jaxrl_algorithms.tuning.keys import random_rows
 
 
 class ReplayBatch(NamedTuple):
@@ -110,7 +110,7 @@ def cut(replay: ReplayBuffer) -> ReplayBuffer:
 
 def sample(replay: ReplayBuffer, shapes: ReplayBatch, key: Array, count: int) -> ReplayBatch:
     """`count` transitions, drawn uniformly with replacement from a ring that is not empty."""
-    rows = replay.rows.at[random_below(key, replay.size, count)].get(mode="promise_in_bounds")
+    rows = random_rows(key, replay.rows, replay.size, count)
     leaves, structure = jax.tree.flatten(shapes)
     columns = jnp.split(rows, np.cumsum([_width(leaf) for leaf in leaves])[:-1], axis=1)
     pairs = zip(columns, leaves, strict=True)

@@ -8,19 +8,17 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl_algorithms.agent import Metrics
+from jaxrl_algorithms.agent import Metrics, factory
 from jaxrl_algorithms.config import setting
-from jaxrl_algorithms.env import Env, Obs
+from jaxrl_algorithms.env import Obs
 from jaxrl_algorithms.networks.distributions import Gaussian
-from jaxrl_algorithms.networks.torsos import Torso
 from jaxrl_algorithms.off_policy.actor_critic import (
     ActorCritic,
     ActorCriticConfig,
     ActorCriticNetworks,
 )
-from jaxrl_algorithms.off_policy.base import OffPolicyAgent
 from jaxrl_algorithms.off_policy.replay import ReplayBatch
-from jaxrl_algorithms.optimise import Learner, Optimizer, adam, descend, new_learner
+from jaxrl_algorithms.optimise import Learner, descend, new_learner
 
 LOG_STD_RANGE = (-20, 2)
 
@@ -52,7 +50,13 @@ def squashed(output: Array, noise: Array) -> tuple[Array, Array]:
 
 
 class SAC(ActorCritic):
-    """SAC as a class to extend. The arguments are those of `ddpg`."""
+    """SAC, for continuous actions with finite bounds.
+
+    `sac(...)` returns an agent for `train`, and `SAC` is the class to extend.
+
+    Args:
+        env, config, actor, critic, optimizer: as for `ddpg`.
+    """
 
     config_class = SACConfig
     critics = 2
@@ -108,20 +112,4 @@ class SAC(ActorCritic):
         return networks, metrics | more | {"temperature": alpha}
 
 
-def sac(
-    env: Env,
-    config: SACConfig | None = None,
-    *,
-    actor: Torso | None = None,
-    critic: Torso | None = None,
-    optimizer: Optimizer = adam,
-) -> OffPolicyAgent:
-    """SAC, for continuous actions with finite bounds.
-
-    Args:
-        env, config, actor, critic, optimizer: as for `ddpg`.
-
-    Returns:
-        An agent for `train`.
-    """
-    return SAC(env, config, actor=actor, critic=critic, optimizer=optimizer).agent("sac")
+sac = factory(SAC, "sac")

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl_algorithms.agent import factory
 from jaxrl_algorithms.config import setting
-from jaxrl_algorithms.env import Env, Obs
-from jaxrl_algorithms.networks.torsos import Torso
-from jaxrl_algorithms.off_policy.base import OffPolicyAgent
+from jaxrl_algorithms.env import Obs
 from jaxrl_algorithms.off_policy.ddpg import DDPG, DDPGConfig, DDPGNetworks
-from jaxrl_algorithms.optimise import Optimizer, Params, adam
+from jaxrl_algorithms.optimise import Params
 
 
 class TD3Config(DDPGConfig):
@@ -24,7 +23,13 @@ class TD3Config(DDPGConfig):
 
 
 class TD3(DDPG):
-    """TD3 as a class to extend. The arguments are those of `ddpg`."""
+    """TD3, for continuous actions with finite bounds.
+
+    `td3(...)` returns an agent for `train`, and `TD3` is the class to extend.
+
+    Args:
+        env, config, actor, critic, optimizer: as for `ddpg`.
+    """
 
     config_class = TD3Config
     critics = 2  # clipped double Q-learning: the target takes the lower of their values
@@ -47,20 +52,4 @@ class TD3(DDPG):
         )
 
 
-def td3(
-    env: Env,
-    config: TD3Config | None = None,
-    *,
-    actor: Torso | None = None,
-    critic: Torso | None = None,
-    optimizer: Optimizer = adam,
-) -> OffPolicyAgent:
-    """TD3, for continuous actions with finite bounds.
-
-    Args:
-        env, config, actor, critic, optimizer: as for `ddpg`.
-
-    Returns:
-        An agent for `train`.
-    """
-    return TD3(env, config, actor=actor, critic=critic, optimizer=optimizer).agent("td3")
+td3 = factory(TD3, "td3")

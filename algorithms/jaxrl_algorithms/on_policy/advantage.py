@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_algorithms.env import Obs, Step
-from jaxrl_algorithms.optimise import as_rows
-from jaxrl_algorithms.tuning.control import on_cpu, when
+from jaxrl_algorithms.tuning.control import when
 
 
 def gae(steps: Step, value: Array, final_value: Array, gamma: float, lam: float) -> Array:
@@ -23,6 +23,7 @@ def gae(steps: Step, value: Array, final_value: Array, gamma: float, lam: float)
         final_value: its value of that observation's true successor, `steps.final_obs`.
         gamma, lam: the discount, and the decay of the trace.
     """
+    chex.assert_equal_shape([steps.reward, value, final_value], exception_type=ValueError)
     td_error = steps.reward + gamma * jnp.where(steps.terminated, 0.0, final_value) - value
     td_error = jnp.where(steps.valid, td_error, 0.0)
     decay = jnp.where(steps.restarted, 0.0, gamma * lam)
@@ -39,23 +40,14 @@ def successor_values(
 ) -> Array:
     """The `final_value` of `gae`, in the rows that bootstrap; all shapes are (time, num_envs, ...).
 
-    A successor is mostly the next row's observation, whose `value` is known. So on a CPU
-    `value_fn` sees only the last time step, and those in which time ran out for an episode.
+    Unless time ran out for an episode, a successor is the next row, whose `value` is known.
     """
-    if not on_cpu():
-        return value_fn(as_rows(final_obs)).reshape(value.shape)
-
-    def at_time(row: tuple[Array, Array, Array]) -> Array:
-        t, unknown, next_value = row
-        return when(
-            unknown, lambda _: value_fn(jax.tree.map(lambda x: x[t], final_obs)), next_value
-        )
-
-    unknown = truncated.any(axis=1).at[-1].set(True)
-    return jax.lax.map(at_time, (jnp.arange(len(value)), unknown, jnp.roll(value, -1, axis=0)))
+    shifted = jnp.append(value[1:], value_fn(jax.tree.map(lambda x: x[-1:], final_obs)), axis=0)
+    return when(truncated.any(), lambda _: value_fn(final_obs), shifted)
 
 
 def standardise(advantage: Array, weight: Array) -> Array:
     """Shift and scale to mean 0 and variance 1 under `weight`, which has its shape and mean 1."""
+    chex.assert_equal_shape([advantage, weight], exception_type=ValueError)
     centred = advantage - jnp.mean(weight * advantage)
     return centred * jax.lax.rsqrt(jnp.mean(weight * centred**2) + 1e-16)

@@ -143,6 +143,10 @@ class OnPolicy(Algorithm):
         noise = draw_noise(noise_key, env.action_space, (config.rollout_steps, env.num_envs))
         blank = self.actor.initial_carry()
         collector, seen = collect.rollout(env, act, state.collector, noise, blank)
+        carry, action, log_prob = seen.record
+        # These two follow from what is kept anyway, so the loop above need not store them.
+        next_obs = jax.tree.map(lambda x, y: jnp.append(x[1:], y[None], 0), seen.obs, collector.obs)
+        seen = seen._replace(action=action, step=seen.step._replace(obs=next_obs))
         metrics, valid = collect.episode_metrics(seen), seen.step.valid
         normaliser = normalise.update_normaliser(state.normaliser, seen.obs, valid)
         if config.episodic:
@@ -154,7 +158,6 @@ class OnPolicy(Algorithm):
             scaler, reward = normalise.scale_rewards(scaler, steps, config.gamma)
             steps = steps._replace(reward=reward)
         features = self.features(state, seen.obs), self.features(state, steps.final_obs)
-        carry, action, log_prob = seen.record
         rollout = Rollout(seen.obs, *features, carry, action, log_prob, steps, row_weights(valid))
         state = state._replace(
             key=key,

@@ -14,14 +14,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms.agent import Agent, Metrics
+from jaxrl_algorithms.agent import Metrics, factory
 from jaxrl_algorithms.config import check_divides, check_rows, setting
-from jaxrl_algorithms.env import Env, Obs, shaped_like
+from jaxrl_algorithms.env import Obs, shaped_like
 from jaxrl_algorithms.networks import ValueHead, example_features
 from jaxrl_algorithms.networks.torsos import Torso
 from jaxrl_algorithms.on_policy.advantage import standardise
-from jaxrl_algorithms.on_policy.ppo import PPO, PPOConfig, PPOState, ValueBatch
-from jaxrl_algorithms.optimise import Learner, Optimizer, Params, as_rows, fit_minibatches, ppo_adam
+from jaxrl_algorithms.on_policy.ppo import PPO, PPOConfig, PPOState, ValueBatch, with_output
+from jaxrl_algorithms.optimise import Learner, Params, as_rows, fit_minibatches
 from jaxrl_algorithms.state import Struct, per_run
 from jaxrl_algorithms.tuning.control import when
 from jaxrl_algorithms.tuning.keys import shuffled
@@ -64,7 +64,13 @@ class PPGState(PPOState):
 
 
 class PPG(PPO):
-    """PPG as a class to extend. The arguments are those of `ppo`."""
+    """PPG, for continuous and discrete actions.
+
+    `ppg(...)` returns an agent for `train`, and `PPG` is the class to extend.
+
+    Args:
+        env, config, actor, critic, optimizer: as for `ppo`.
+    """
 
     config_class = PPGConfig
 
@@ -134,12 +140,14 @@ class PPG(PPO):
             data = stored()
             old_policy = jax.lax.map(lambda x: self.actor.apply(params, x).broadcast(), data.inputs)
             both = Learner((params, kept.head), kept.optimizer_state)
-            both, metrics = self._fit_store(state, self.joint_loss, both, (data, old_policy), key)
+            loss = partial(self.joint_loss, config=state.config)
+            both, metrics = self._fit_store(state, loss, both, (data, old_policy), key)
             return both.params[0], Auxiliary(both.params[1], both.optimizer_state, metrics)
 
         def fit_critic(params: Any, kept: Auxiliary) -> tuple[Any, Auxiliary]:
             critic = Learner(params, kept.optimizer_state)
-            critic, metrics = self._fit_store(state, self.value_loss, critic, stored(), key)
+            loss = with_output(self.value_loss, self.critic, state.config)
+            critic, metrics = self._fit_store(state, loss, critic, stored(), key)
             metrics = {f"auxiliary_{name}": x for name, x in metrics.items()}
             return critic.params, Auxiliary(None, critic.optimizer_state, metrics)
 
@@ -162,8 +170,7 @@ class PPG(PPO):
 
         def epoch(learner: Learner, key: Array) -> tuple[Learner, Metrics]:
             minibatches = shuffled(key, rows, 1, steps)
-            own_loss = partial(loss, config=config)
-            return fit_minibatches(own_loss, transform, learner, as_rows(data), minibatches)
+            return fit_minibatches(loss, transform, learner, as_rows(data), minibatches)
 
         keys = jax.random.split(key, config.auxiliary_epochs)
         learner, metrics = jax.lax.scan(epoch, learner, keys)
@@ -177,20 +184,4 @@ class PPG(PPO):
         return self.actor.apply(params, method=both)
 
 
-def ppg(
-    env: Env,
-    config: PPGConfig | None = None,
-    *,
-    actor: Torso | None = None,
-    critic: Torso | None = None,
-    optimizer: Optimizer = ppo_adam,
-) -> Agent:
-    """PPG, for continuous and discrete actions.
-
-    Args:
-        env, config, actor, critic, optimizer: as for `ppo`.
-
-    Returns:
-        An agent for `train`.
-    """
-    return PPG(env, config, actor=actor, critic=critic, optimizer=optimizer).agent("ppg")
+ppg = factory(PPG, "ppg")

@@ -2,23 +2,29 @@
 
 `PPO.step` is an iteration, the paper's Algorithm 1, and `clipped_surrogate` is its objective.
 A variant extends the class: see docs/algorithms/parts.md.
+
+`OnPolicy`, in base.py, does the acting. It gives the policy network `self.actor`, the optimiser
+`transform`, and `collect`, which returns a `Rollout`: for each step of each environment, the
+normalised observation (`features`), the action, its log-probability, and in `steps` the reward and
+whether the episode ended.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
+import chex
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms.agent import Agent, Metrics
+from jaxrl_algorithms.agent import Metrics, factory
 from jaxrl_algorithms.config import check_divides, setting
 from jaxrl_algorithms.env import Env
-from jaxrl_algorithms.networks import ValueHead
+from jaxrl_algorithms.networks import Network, ValueHead
+from jaxrl_algorithms.networks.distributions import Distribution
 from jaxrl_algorithms.networks.torsos import Torso
 from jaxrl_algorithms.on_policy.advantage import gae, standardise, successor_values
 from jaxrl_algorithms.on_policy.base import OnPolicy, OnPolicyConfig, OnPolicyState, Rollout
-from jaxrl_algorithms.optimise import Learner, Optimizer, as_rows, fit_minibatches, ppo_adam
+from jaxrl_algorithms.optimise import Learner, Loss, Optimizer, as_rows, fit_minibatches, ppo_adam
 from jaxrl_algorithms.tuning.keys import shuffled
 
 
@@ -67,16 +73,26 @@ class ValueBatch(NamedTuple):
 
 def clipped_surrogate(ratio: Array, advantage: Array, epsilon: float) -> Array:
     """L^CLIP of each step (equation 7): min(r A, clip(r, 1 - epsilon, 1 + epsilon) A)."""
+    chex.assert_equal_shape([ratio, advantage], exception_type=ValueError)
     clipped = jnp.clip(ratio, 1 - epsilon, 1 + epsilon)
     return jnp.minimum(ratio * advantage, clipped * advantage)
 
 
 class PPO(OnPolicy):
-    """PPO as a class to extend. The arguments are those of `ppo`.
+    """PPO, for continuous and discrete actions.
+
+    `ppo(...)` returns an agent for `train`, and `PPO` is the class to extend.
 
     `self.actor` and `self.critic` are the networks, which hold no parameters: those are in
     `state.actor` and `state.critic`. Sizes are read from `self.config`, and floats from
     `state.config`, so that `vmap` can sweep them.
+
+    Args:
+        env: the environments to train in.
+        config: the settings; by default `PPOConfig()`.
+        actor, critic: Flax torsos, from encoded observations (batch, ...) to features
+            (batch, width). By default each is an MLP of the config's `hidden` layers.
+        optimizer: a function from the learning rate to an Optax optimiser.
     """
 
     config_class = PPOConfig
@@ -110,10 +126,11 @@ class PPO(OnPolicy):
 
     def step(self, state: Any) -> tuple[Any, Metrics]:
         """One iteration: act, estimate the advantages, and fit both networks to that rollout."""
-        # Run the policy for `rollout_steps` steps in each environment (`collect` is in base.py).
+        # Run the policy for `rollout_steps` steps in each environment.
         state, rollout, key, episode_metrics = self.collect(state)
         estimate = self.estimate(state, state.critic, rollout, rollout.steps.reward)
         advantage = standardise(estimate.advantage, rollout.weight)  # to mean 0 and variance 1
+        # Both networks go `epochs` times over the rollout, each with its own loss and optimiser.
         minibatches = self.minibatches(key, self.config.epochs)
         state, policy_metrics = self.update_actor(state, rollout, advantage, minibatches)
         critic, value_metrics = self.fit_critic(state, state.critic, rollout, estimate, minibatches)
@@ -128,18 +145,28 @@ class PPO(OnPolicy):
 
     def values(self, critic: Any, rollout: Rollout) -> tuple[Array, Array, Any]:
         """V(s_t) and V(s_t+1) for each step of the rollout, and the critic's memory: here None."""
-        value_fn = partial(self.critic.apply, critic.params)
-        value = value_fn(as_rows(rollout.features)).reshape(rollout.log_prob.shape)
-        truncated = rollout.steps.truncated
+
+        def value_fn(features: Any) -> Array:
+            value = self.critic.apply(critic.params, as_rows(features))
+            return value.reshape(-1, self.env.num_envs)
+
+        value, truncated = value_fn(rollout.features), rollout.steps.truncated
         return value, successor_values(value_fn, value, rollout.final_features, truncated), None
 
     def minibatches(self, key: Array, epochs: int) -> Array:
         """The rows of each gradient step, (epochs x minibatches, size). An epoch has each once."""
         return shuffled(key, self.steps_per_iteration, epochs, self.config.minibatches)
 
-    def policy_loss(self, params: Any, batch: PolicyBatch, config: Any) -> tuple[Array, Metrics]:
-        """-(L^CLIP + c2 x entropy) on a minibatch. Metrics may be left per step, to be averaged."""
-        policy, weight = self.actor.apply(params, batch.inputs), batch.weight
+    def policy_loss(
+        self, params: Any, policy: Distribution, batch: PolicyBatch, config: Any
+    ) -> tuple[Array, Metrics]:
+        """-(L^CLIP + c2 x entropy) on a minibatch, and metrics, which are averaged later.
+
+        Args:
+            params: the actor's, by which this is differentiated.
+            policy: pi(. | s), the distribution that they give for each of `batch.inputs`.
+        """
+        weight = batch.weight
         # The probability ratio r = pi(a | s) / pi_old(a | s). A lost step's is held at 1.
         log_ratio = jnp.where(weight > 0, policy.log_prob(batch.action) - batch.log_prob, 0.0)
         ratio = jnp.exp(log_ratio)
@@ -149,9 +176,11 @@ class PPO(OnPolicy):
         approx_kl = weight * (ratio - 1 - log_ratio)  # estimates KL(pi_old || pi)
         return loss, {"policy_loss": -surrogate, "entropy": entropy, "approx_kl": approx_kl}
 
-    def value_loss(self, params: Any, batch: ValueBatch, config: Any) -> tuple[Array, Metrics]:
-        """L^VF on a minibatch: half the squared error of the critic."""
-        error = self.critic.apply(params, batch.inputs) - batch.target
+    def value_loss(
+        self, params: Any, value: Array, batch: ValueBatch, config: Any
+    ) -> tuple[Array, Metrics]:
+        """L^VF on a minibatch: half the squared error of the critic's `value`, V(s)."""
+        error = value - batch.target
         loss = batch.weight * error * error / 2
         return loss.mean(), {"value_loss": loss}
 
@@ -161,7 +190,8 @@ class PPO(OnPolicy):
         """The state after a gradient step on `policy_loss` for each minibatch, and its metrics."""
         inputs, weight = rollout.features, rollout.weight
         batch = PolicyBatch(inputs, rollout.action, rollout.log_prob, advantage, weight)
-        actor, metrics = self._fit(state, self.policy_loss, state.actor, batch, minibatches)
+        loss = with_output(self.policy_loss, self.actor, state.config)
+        actor, metrics = self._fit(state, loss, state.actor, batch, minibatches)
         return state._replace(actor=actor), metrics
 
     def fit_critic(
@@ -169,10 +199,10 @@ class PPO(OnPolicy):
     ) -> tuple[Learner, Metrics]:
         """`critic` after a gradient step on `value_loss` for each minibatch, and its metrics."""
         batch = ValueBatch(rollout.features, estimate.target, rollout.weight)
-        return self._fit(state, self.value_loss, critic, batch, minibatches)
+        loss = with_output(self.value_loss, self.critic, state.config)
+        return self._fit(state, loss, critic, batch, minibatches)
 
-    def _fit(self, state: Any, loss: Any, learner: Any, batch: Any, minibatches: Array) -> Any:
-        loss = partial(loss, config=state.config)
+    def _fit(self, state: Any, loss: Loss, learner: Any, batch: Any, minibatches: Array) -> Any:
         transform = self.transform(state, state.config.learning_rate)  # by default, Adam
         return fit_minibatches(loss, transform, learner, self.rows(batch), minibatches)
 
@@ -181,24 +211,9 @@ class PPO(OnPolicy):
         return as_rows(batch)
 
 
-def ppo(
-    env: Env,
-    config: PPOConfig | None = None,
-    *,
-    actor: Torso | None = None,
-    critic: Torso | None = None,
-    optimizer: Optimizer = ppo_adam,
-) -> Agent:
-    """PPO, for continuous and discrete actions.
+def with_output(loss: Any, network: Network, config: Any) -> Loss:
+    """`policy_loss` or `value_loss` as a function of (params, batch), which runs `network`."""
+    return lambda params, batch: loss(params, network.apply(params, batch.inputs), batch, config)
 
-    Args:
-        env: the environments to train in.
-        config: the settings; by default `PPOConfig()`.
-        actor, critic: Flax torsos, from encoded observations (batch, ...) to features
-            (batch, width). By default each is an MLP of the config's `hidden` layers.
-        optimizer: a function from the learning rate to an Optax optimiser.
 
-    Returns:
-        An agent for `train`.
-    """
-    return PPO(env, config, actor=actor, critic=critic, optimizer=optimizer).agent("ppo")
+ppo = factory(PPO, "ppo")

@@ -13,15 +13,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_algorithms.agent import Agent, Metrics
+from jaxrl_algorithms.agent import Metrics, factory
 from jaxrl_algorithms.config import check_divides, setting
-from jaxrl_algorithms.env import Env
 from jaxrl_algorithms.networks import MAX_WIDTH, MLP, Network
 from jaxrl_algorithms.networks.recurrent import CELLS, Carry, Recurrent, Sequences
 from jaxrl_algorithms.networks.torsos import Torso
 from jaxrl_algorithms.on_policy.base import Rollout
 from jaxrl_algorithms.on_policy.ppo import PPO, Estimate, PPOConfig
-from jaxrl_algorithms.optimise import Learner, Optimizer, as_rows, ppo_adam
+from jaxrl_algorithms.optimise import Learner, as_rows
 from jaxrl_algorithms.state import per_run
 from jaxrl_algorithms.tuning.keys import shuffled
 
@@ -53,7 +52,15 @@ class Memory(NamedTuple):
 
 
 class RecurrentPPO(PPO):
-    """Recurrent PPO as a class to extend. The arguments are those of `recurrent_ppo`."""
+    """Recurrent PPO. Each network is a torso, the memory, the `hidden` layers and a head.
+
+    `recurrent_ppo(...)` returns an agent for `train`, and `RecurrentPPO` is the class to extend.
+
+    Args:
+        env, config, optimizer: as for `ppo`.
+        actor, critic: Flax torsos, from encoded observations (batch, ...) to features
+            (batch, width). By default the memory takes the observations themselves.
+    """
 
     config_class = RecurrentPPOConfig
 
@@ -180,23 +187,4 @@ def _carries(network: Network, params: Any, rollout: Rollout, first: Carry) -> A
     return network.apply(params, rollout.features, rollout.steps.restarted, first, method="carries")
 
 
-def recurrent_ppo(
-    env: Env,
-    config: RecurrentPPOConfig | None = None,
-    *,
-    actor: Torso | None = None,
-    critic: Torso | None = None,
-    optimizer: Optimizer = ppo_adam,
-) -> Agent:
-    """Recurrent PPO. Each network is a torso, the memory, the `hidden` layers and a head.
-
-    Args:
-        env, config, optimizer: as for `ppo`.
-        actor, critic: Flax torsos, from encoded observations (batch, ...) to features
-            (batch, width). By default the memory takes the observations themselves.
-
-    Returns:
-        An agent for `train`.
-    """
-    algorithm = RecurrentPPO(env, config, actor=actor, critic=critic, optimizer=optimizer)
-    return algorithm.agent("recurrent-ppo")
+recurrent_ppo = factory(RecurrentPPO, "recurrent-ppo")

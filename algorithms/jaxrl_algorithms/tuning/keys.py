@@ -42,9 +42,14 @@ def split_by_counting(key: Array, size: int) -> tuple[Array, Array, Array]:
 def random_below(key: Array, bound: ArrayLike, count: int) -> Array:
     """`count` integers in [0, bound) by one multiplication, where `jax.random.randint` divides."""
     high_word = jax.lax.mulhi if jax.device_count() == 1 else _high_word
-    drawn = jnp.int32(high_word(jax.random.bits(key, (count,), jnp.uint32), jnp.uint32(bound)))
-    # If a gather's indices are all known before it starts, its cache misses overlap.
-    return unfused(jnp.ravel, drawn)
+    return jnp.int32(high_word(jax.random.bits(key, (count,), jnp.uint32), jnp.uint32(bound)))
+
+
+def random_rows(key: Array, table: Array, filled: Array, count: int) -> Array:
+    """`count` of the first `filled` rows of `table`, drawn uniformly with replacement."""
+    # With the row numbers all known first, the rows' cache misses overlap.
+    chosen = unfused(jnp.ravel, random_below(key, filled, count))
+    return table.at[chosen].get(mode="promise_in_bounds")
 
 
 def shuffled(key: Array, rows: int, epochs: int, minibatches: int) -> Array:

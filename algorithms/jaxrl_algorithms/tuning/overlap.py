@@ -53,7 +53,8 @@ def overlapped(step: Any, shapes: Any) -> Callable[[Any, int], tuple[Any, Any]]:
     """
     first, *branches, last = _compile_stages(step)
     state_structure, metrics_structure = map(jax.tree.structure, shapes)
-    size, results = len(step.jaxpr.invars), len(step.jaxpr.outvars)
+    size = len(step.jaxpr.invars)
+    metrics = range(size, len(step.jaxpr.outvars))  # their places in the table
 
     def iterate(state: Any, iterations: int) -> tuple[Any, Any]:
         table, history = dict(enumerate(jax.tree.leaves(state))), []
@@ -62,11 +63,13 @@ def overlapped(step: Any, shapes: Any) -> Callable[[Any, int], tuple[Any, Any]]:
                 # Calls whose arguments are not ready yet would all start on one thread.
                 table = first.finish(table)
                 others = [threads.submit(branch.finish, table) for branch in branches[1:]]
-                for values in (branches[0].finish(table), *(f.result() for f in others)):
+                mine = branches[0].start(table)
+                early = {i: np.asarray(table[i]) for i in metrics if i in table}  # while they work
+                for values in (_ready(mine), *(f.result() for f in others)):
                     table |= values
                 if last.writes:
                     table |= last.start(table)
-                history.append([np.asarray(table[i]) for i in range(size, results)])
+                history.append([early[i] if i in early else np.asarray(table[i]) for i in metrics])
         columns = [np.stack(column) for column in zip(*history, strict=True)]
         state = jax.tree.unflatten(state_structure, [table[i] for i in range(size)])
         return state, jax.tree.unflatten(metrics_structure, columns)

@@ -81,6 +81,9 @@ def map_runs(function: Callable[..., Any], lockstep: bool = False) -> Callable[.
 
     An accelerator takes its share of the runs together, under `vmap`, as do runs in `lockstep`.
     A CPU is faster taking them in turn.
+
+    Returns:
+        A function whose arguments and results have leaves of shape (runs, ...).
     """
 
     def on_one_device(*args: Any) -> Any:

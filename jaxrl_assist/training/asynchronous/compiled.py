@@ -15,6 +15,7 @@ from jaxrl_algorithms.env import renumbered
 from jaxrl_algorithms.off_policy.base import OffPolicyAgent, OffPolicyState
 from jaxrl_algorithms.task import where_rows
 from jaxrl_algorithms.tuning import dataflow, parallel
+from jaxrl_algorithms.tuning.control import inlined
 from jaxrl_algorithms.tuning.keys import fast_key
 from jaxrl_assist.training.program import Initialiser, compile_with, initialiser, pick, watched
 
@@ -97,7 +98,7 @@ def act_and_learn(agent: OffPolicyAgent) -> ActAndLearn:
 
     ids, rows = padding(LEARN_WIDTH)
     learn_padding = ids, rows, np.zeros((len(ids), *choice.shape[1:]), choice.dtype)
-    learn = jax.jit(learn, inline=True)  # so that it is traced once
+    learn = inlined(learn)
     grain = dataflow.grain(jax.make_jaxpr(learn)(begin.traced.out_info, *learn_padding).jaxpr)
     compiled = ActAndLearn(
         begin,
