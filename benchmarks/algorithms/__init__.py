@@ -14,9 +14,10 @@ from importlib.metadata import version
 from statistics import median
 from typing import Any
 
+from benchmarks.algorithms import rivals
 from benchmarks.algorithms.contest import OURS, OURS_FLOAT32, Case, cases
 from benchmarks.algorithms.process import Process, has_accelerator
-from benchmarks.choice import add_count, add_patterns, choose
+from benchmarks.choice import add_patterns, choose
 
 # Modules of this package.
 CURVES = {
@@ -32,8 +33,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         "--cases", nargs="+", metavar="PATTERN", help="as 'ppo*' (all; 'gpu-*' only with a GPU)"
     )
     add_patterns(parser, "--peers", _peers())
-    add_count(parser, "--turns", 5, "that each contestant takes")
-    parser.add_argument("--seconds", type=float, default=0.6, help="of training in a turn (0.6)")
+    rivals.add_flags(parser)
     parser.add_argument(
         "--curves",
         type=int,
@@ -53,6 +53,10 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     names = choose("case", known, args.cases or ["*"])
     if not args.cases and not has_accelerator():
         names = [name for name in names if not name.startswith("gpu-")]
+    if args.against and not args.cases:  # an earlier checkout lacks the examples
+        names = [name for name in names if not name.startswith("example-")]
+    if args.against or args.without:
+        return rivals.compare(names, args)
     wanted = choose("peer", _peers(), args.peers)
     rows = []
     for case in (known[name] for name in names):

@@ -8,7 +8,8 @@ import os
 import resource
 import sys
 
-from benchmarks.algorithms.contest import OURS, OURS_FLOAT32, cases
+from benchmarks.algorithms.contest import OURS, OURS_FLOAT32, WITHOUT, cases
+from benchmarks.algorithms.untuned import PIECES, replaced
 
 
 def peak_megabytes() -> float:
@@ -21,6 +22,8 @@ def peak_megabytes() -> float:
 with os.fdopen(os.dup(1), "w", buffering=1) as replies:
     os.dup2(2, 1)  # libraries print
     case, name = cases()[sys.argv[1]], sys.argv[2]
+    if name.startswith(WITHOUT):
+        undone, name = replaced(PIECES[name.removeprefix(WITHOUT)]), OURS
     precision = {OURS: "auto", OURS_FLOAT32: "float32"}.get(name)
     facts = (case.ours(precision) if precision else case.peers[name]())._asdict()
     turn = facts.pop("turn")

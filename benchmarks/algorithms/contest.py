@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from benchmarks.timing import sustained_rate, timed
 
 OURS, OURS_FLOAT32 = "ours", "ours in float32"
+WITHOUT = "ours without "  # and then a piece of tuning
 FAMILIES = ("on_policy", "off_policy")  # modules of this package, each with a list CASES
 
 

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.algorithms import contest
@@ -76,6 +77,16 @@ def _sharded(settings: Settings, precision: str) -> Contestant:
     return contest.enter_ours(our_agent(settings, sharded=True, precision=precision))
 
 
+def _extra_loss(precision: str) -> Contestant:
+    """The variant that examples/extra_loss.py defines, at the settings of `ppo-b`."""
+    source = (Path(__file__).parents[2] / "examples/extra_loss.py").read_text()
+    names: dict[str, Any] = {}
+    exec(source[: source.index("env = ")], names)
+    stock = our_agent(B, precision=precision)
+    config = names["GentleConfig"](**vars(stock.config), effort_weight=0.1)
+    return contest.enter_ours(names["GentlePPO"](stock.env, config).agent("gentle-ppo"))
+
+
 def _rejax(settings: Settings, threads: bool) -> Contestant:
     import jax
 
@@ -134,6 +145,7 @@ CASES = [
         partial(_sharded, SIMULATING),
         {"jaxrl-assist unsharded": partial(_ours, SIMULATING)},
     ),
+    Case("example-extra-loss", _extra_loss, {"jaxrl-assist stock": partial(_ours, B)}),
     _case("recurrent-ppo", B._replace(memory=64), "sb3-contrib"),
     _case("recurrent-ppo-odd", ODD._replace(width=48, memory=40), "sb3-contrib"),
     _case("gpu-ppo-4096-envs", Settings("Pendulum-v1", 4096, 32, 8, 4, width=256), "rejax"),

@@ -3,50 +3,32 @@
 Adam on one vector and the overlapped stages are left out, as they change no arithmetic.
 """
 
-import contextlib
-from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import flax.linen as nn
-import jax
 import numpy as np
-from jax import Array
-from jaxrl_algorithms.on_policy.losses import Targets, clipped_loss
 
 from benchmarks.algorithms.curves import curve_row, rejax_returns, training_returns
 from benchmarks.algorithms.on_policy import B, our_agent, rejax_agent
-from jaxrl_algorithms.on_policy.advantage import standardise
+from benchmarks.algorithms.untuned import PIECES, replaced
+from jaxrl_algorithms.parts import PPO, standardise
 
 STEPS = 100 * B.rows
 FIELDS: dict[str, Any] = {"learning_rate": 1e-3, "gamma": 0.95}
+POLICY_LOSS = PPO.policy_loss
 
 
-def _sorted_shuffle(key: Array, rows: int, epochs: int, minibatches: int) -> Array:
-    order = jax.vmap(lambda key: jax.random.permutation(key, rows))(jax.random.split(key, epochs))
-    return order.reshape(epochs * minibatches, -1)
-
-
-def _split_keys(key: Array, size: int) -> tuple[Array, Array, Array]:
-    keys = jax.random.split(key, 1 + 2 * size)
-    return keys[0], keys[1 : 1 + size], keys[1 + size :]
-
-
-def _loss_standardising(policy: Any, targets: Targets, *floats: float) -> Any:
-    advantage = standardise(targets.advantage, targets.weight)
-    return clipped_loss(policy, targets._replace(advantage=advantage), *floats)
+def _loss_standardising(self: PPO, params: Any, policy: Any, batch: Any, config: Any) -> Any:
+    advantage = standardise(batch.advantage, batch.weight)
+    return POLICY_LOSS(self, params, policy, batch._replace(advantage=advantage), config)
 
 
 # What replaces which name in jaxrl_algorithms.
-UNDONE: dict[str, dict[str, Callable[..., Any]]] = {
-    "shuffle by sorting": {"ppo.shuffled": _sorted_shuffle},
-    "threefry keys, split": {
-        "on_policy.fast_key": lambda key: key,
-        "task.fast_key": lambda key: key,
-        "task.tick": _split_keys,
-    },
+UNDONE: dict[str, dict[str, Any]] = {
+    "shuffle by sorting": PIECES["shuffle"],
+    "threefry keys, split": PIECES["keys"],
     "orthogonal weights": {"networks.scaled_uniform": nn.initializers.orthogonal},
-    "advantages by minibatch": {"ppo.clipped_loss": _loss_standardising},
+    "advantages by minibatch": {"on_policy.ppo.PPO.policy_loss": _loss_standardising},
 }
 
 
@@ -60,8 +42,6 @@ def compare(seeds: int, with_rejax: bool) -> list[dict[str, Any]]:
     return [curve_row(name, curve) for name, curve in curves.items()]
 
 
-def _ours(seeds: int, replacements: dict[str, Callable[..., Any]]) -> np.ndarray:
-    with contextlib.ExitStack() as stack:
-        for name, replacement in replacements.items():
-            stack.enter_context(mock.patch(f"jaxrl_algorithms.{name}", replacement))
+def _ours(seeds: int, replacements: dict[str, Any]) -> np.ndarray:
+    with replaced(replacements):
         return training_returns(our_agent(B, **FIELDS), STEPS, seeds)

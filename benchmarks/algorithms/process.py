@@ -8,22 +8,32 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+ROOT = Path(__file__).parents[2]
+CONTESTANT = ("-m", __package__)  # Python's arguments, before the case and the name
+
 
 class Process:
-    """Returns once the contestant has compiled. `facts` holds what a row says of it."""
+    """Returns once the contestant has compiled. `facts` holds what a row says of it.
 
-    def __init__(self, case: str, name: str) -> None:
+    Args:
+        checkout: whose packages and benchmarks it imports.
+    """
+
+    def __init__(
+        self, case: str, name: str, checkout: Path = ROOT, script: Any = CONTESTANT
+    ) -> None:
         self.case, self.name = case, name
         self.rates: list[float] = []
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        packages = checkout, checkout / "algorithms", checkout / "bridges"
         self._child: Any = subprocess.Popen(
-            [sys.executable, "-m", __package__, case, name],
+            [sys.executable, *script, case, name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             text=True,
-            cwd=Path(__file__).parents[2],
-            env=_environment(),
+            cwd=checkout,
+            env=_environment() | {"PYTHONPATH": os.pathsep.join(map(str, packages))},
         )
         try:
             self.facts = self._reply()

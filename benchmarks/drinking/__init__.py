@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from benchmarks.algorithms import rivals
 from benchmarks.choice import add_count
 
 CASES = ("q-learning", "sarsa", "many-mdps", "large-mdp")
@@ -17,9 +18,14 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument(
         "--mdpax-python", type=Path, metavar="PYTHON", help="an interpreter that has mdpax"
     )
+    rivals.add_flags(parser)
 
 
 def run(args: argparse.Namespace) -> list[dict[str, Any]]:
+    if args.against or args.without:
+        if (args.seeds, args.mdps, args.states, args.mdpax_python) != (1024, 1000, 100_000, None):
+            raise ValueError("--against and --without time the default sizes, with no peers")
+        return rivals.compare(args.cases, args, [Path(__file__).with_name("contestant.py")])
     from benchmarks.drinking import learners, planners
 
     rows = []
