@@ -11,7 +11,7 @@ BENCHMARKS = {
     "scale": "asynchronous collection against Gymnasium, and Ray and HTTP against local workers",
     "drinking": "the tabular solvers against NumPy, plain JAX, pymdptoolbox and mdpax",
     "algorithms": "the deep algorithms against rejax, SBX, Stable-Baselines3 and sb3-contrib",
-    "extensions": "wrappers, an own loss and a registered task, against training without them",
+    "extensions": "wrappers and a registered task, against training without them",
     "scores": "the presets against published scores",
     "paper": "the assistive paper's table and curves: PPO, recurrent PPO and PPG on three tasks",
     "commands": "whole commands, cold and warm, at a usual size and at ten times that",

@@ -20,14 +20,6 @@ def _noise_and_delay(wrappers, env):
     return wrappers.ActionDelay(wrappers.ObservationNoise(env, 0.01), 2)
 
 
-def _extra_loss():
-    import jaxrl_assist as ja
-
-    variant = runpy.run_path(str(EXAMPLES / "extra_loss.py"))["agent"]
-    fields = {name: getattr(variant.config, name) for name in vars(ja.PPOConfig())}
-    return ja.ppo(variant.env, ja.PPOConfig(**fields)), variant
-
-
 def _registered():
     import jaxrl_assist as ja
 
@@ -39,7 +31,6 @@ def _registered():
 
 # Each builds the plain agent and the extended one.
 CASES = {
-    "extra-loss": _extra_loss,
     "registered": _registered,
     "noise-delay-pendulum": lambda: _wrapped("gymnax/Pendulum-v1", _noise_and_delay),
     "noise-delay-100-envs": lambda: _wrapped("gymnax/Pendulum-v1", _noise_and_delay, num_envs=100),

@@ -98,6 +98,10 @@ def sweep(
     else:
         base, options, steps = _deep_defaults(algorithm, env, config, options, steps)
         chosen, runs = plan(base)
+        if "hidden" in runs:  # the widest networks decide the arithmetic that is stored
+            widest = max(runs["hidden"], key=lambda widths: max(widths, default=0))
+            chosen = chosen.replace(hidden=widest).resolved().replace(hidden=chosen.hidden)
+        chosen = chosen.resolved()
         named = [*space, *(config if isinstance(config, Mapping) else ())]
         whole, budget = runs, agents.Budget(steps, 20 if eval_episodes is None else eval_episodes)
         metric, job = (

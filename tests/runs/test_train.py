@@ -6,6 +6,7 @@ import sys
 
 import chex
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -240,3 +241,9 @@ def test_bad_plans_are_named(agent):
         ja.train(agent, 1, resume=True)
     with ja.make(Counter, 4, workers=0) as env, pytest.raises(ValueError, match="runs=2"):
         ja.train(ja.ppo(env, CONFIG), 1, seeds=2)
+
+
+def test_training_follows_a_64_bit_block():
+    with jax.enable_x64(True):
+        agent = ja.ppo(ja.Batched(Match(discrete=True), 4, 10), CONFIG)
+        assert train(agent, 2, seeds=2).states[1].collector.episode_return.dtype == np.float64

@@ -7,7 +7,7 @@ cores busy with them: a compiled call releases the interpreter lock.
 import functools
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 from jax.sharding import Mesh, PartitionSpec
@@ -109,9 +109,19 @@ def map_runs(function: Callable[..., Any], lockstep: bool = False) -> Callable[.
 
 def run_blocks(function: Callable[[Block], Result], blocks: Iterable[Block]) -> list[Result]:
     """Call `function` on each block, a thread a core, and wait for the results."""
-    threads = ThreadPoolExecutor(cores())
+    threads, config = ThreadPoolExecutor(cores()), cast(Any, jax.config)
+    x64, precision = config.jax_enable_x64, config.jax_default_matmul_precision
+
+    def call(block: Block) -> Result:
+        # JAX keeps the settings of a `with` block for each thread apart.
+        with (
+            jax.enable_x64(x64),
+            jax.default_matmul_precision(precision),
+        ):
+            return jax.block_until_ready(function(block))
+
     try:
-        return list(threads.map(lambda block: jax.block_until_ready(function(block)), blocks))
+        return list(threads.map(call, blocks))
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
 
