@@ -28,18 +28,18 @@ def test_a_worked_example_with_every_kind_of_ending():
 def test_it_is_the_discounted_sum_of_errors_to_the_end_of_the_episode(seed, gamma, lam):
     rng = np.random.default_rng(seed)
     endings = rng.choice(list("....TLX"), (12, 3))
-    reward, value, final_value = rng.normal(size=(3, 12, 3)).astype(np.float32)
+    reward, value, next_value = rng.normal(size=(3, 12, 3)).astype(np.float32)
     expected = np.zeros((12, 3))
     for start, env in np.ndindex(12, 3):
         for t in range(start, 12):
             if endings[t, env] == "X":
                 break
-            future = 0 if endings[t, env] == "T" else gamma * final_value[t, env]
+            future = 0 if endings[t, env] == "T" else gamma * next_value[t, env]
             error = reward[t, env] + future - value[t, env]
             expected[start, env] += (gamma * lam) ** (t - start) * error
             if endings[t, env] != ".":
                 break
-    advantage = compiled(steps_of(reward, endings), value, final_value, gamma, lam)
+    advantage = compiled(steps_of(reward, endings), value, next_value, gamma, lam)
     np.testing.assert_allclose(advantage, expected, atol=1e-5)
 
 

@@ -105,7 +105,7 @@ class ActorCritic(OffPolicy):
             error = ((values - target) ** 2).mean()
             return error, {"loss": error, "value": values.mean()}
 
-        return descend(loss, self.transform(state), critics, batch)
+        return descend(loss, self.make_optimizer(state), critics, batch)
 
     def new_networks(self, key: Array, transform: optax.GradientTransformation) -> Any:
         if self.config.ensemble == 1:

@@ -144,7 +144,7 @@ class OffPolicy(Algorithm):
         """The environment steps that `state` has observed, as a float."""
         return self.steps_taken(state.iteration) + state.extra_steps
 
-    def transform(self, state: Any) -> optax.GradientTransformation:
+    def make_optimizer(self, state: Any) -> optax.GradientTransformation:
         """The optimiser at this point of its schedule."""
         config = state.config
         return self.optimizer(config.learning_rate * config.decay(self.steps_so_far(state)))

@@ -94,7 +94,7 @@ class DDPG(ActorCritic):
             action = jnp.tanh(self.actor.apply(params, features))
             return -self.q_values(networks.critics.params[:1], features, action).mean(), {}
 
-        actor, _ = descend(actor_loss, self.transform(state), networks.actor, features)
+        actor, _ = descend(actor_loss, self.make_optimizer(state), networks.actor, features)
         online, targets = (
             (new_critics, actor.params),
             (networks.target_critics, networks.target_actor),

@@ -102,7 +102,7 @@ class DQN(OffPolicy):
             error = LOSSES[config.loss](value, target).mean()
             return error, {"loss": error, "value": value.mean()}
 
-        online, metrics = descend(loss, self.transform(state), networks.online, batch)
+        online, metrics = descend(loss, self.make_optimizer(state), networks.online, batch)
         moved = jax.lax.cond(
             (state.updates + 1) % config.target_period == 0,
             lambda target: optax.incremental_update(online.params, target, config.tau),

@@ -80,7 +80,7 @@ class SAC(ActorCritic):
         self, state: Any, networks: SACNetworks, batch: ReplayBatch, key: Array
     ) -> tuple[SACNetworks, Metrics]:
         """A step on each of the paper's J_Q, J_pi and J(alpha), and of the target critics."""
-        config, size, transform = state.config, self.action_size, self.transform(state)
+        config, size, transform = state.config, self.action_size, self.make_optimizer(state)
         alpha = config.temperature * jnp.exp(networks.temperature.params)
         noise, next_noise = jax.random.normal(key, (2, config.batch_size, size), jnp.float32)
 

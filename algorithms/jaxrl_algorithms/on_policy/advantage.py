@@ -11,7 +11,7 @@ from jaxrl_algorithms.env import Obs, Step
 from jaxrl_algorithms.tuning.control import when
 
 
-def gae(steps: Step, value: Array, final_value: Array, gamma: float, lam: float) -> Array:
+def gae(steps: Step, value: Array, next_value: Array, gamma: float, lam: float) -> Array:
     """The advantages of a rollout. Every array, and the result, has shape (time, num_envs).
 
     A time limit bootstraps and cuts the trace. An invalid row has advantage 0, so the trace
@@ -20,11 +20,11 @@ def gae(steps: Step, value: Array, final_value: Array, gamma: float, lam: float)
     Args:
         steps: the rewards, and where episodes ended.
         value: the critic's value of each observation that was acted on.
-        final_value: its value of that observation's true successor, `steps.final_obs`.
+        next_value: its value of that observation's true successor, `steps.final_obs`.
         gamma, lam: the discount, and the decay of the trace.
     """
-    chex.assert_equal_shape([steps.reward, value, final_value], exception_type=ValueError)
-    td_error = steps.reward + gamma * jnp.where(steps.terminated, 0.0, final_value) - value
+    chex.assert_equal_shape([steps.reward, value, next_value], exception_type=ValueError)
+    td_error = steps.reward + gamma * jnp.where(steps.terminated, 0.0, next_value) - value
     td_error = jnp.where(steps.valid, td_error, 0.0)
     decay = jnp.where(steps.restarted, 0.0, gamma * lam)
 
@@ -38,7 +38,7 @@ def gae(steps: Step, value: Array, final_value: Array, gamma: float, lam: float)
 def successor_values(
     value_fn: Callable[[Obs], Array], value: Array, final_obs: Obs, truncated: Array
 ) -> Array:
-    """The `final_value` of `gae`, in the rows that bootstrap; all shapes are (time, num_envs, ...).
+    """The `next_value` of `gae`, in the rows that bootstrap; all shapes are (time, num_envs, ...).
 
     Unless time ran out for an episode, a successor is the next row, whose `value` is known.
     """

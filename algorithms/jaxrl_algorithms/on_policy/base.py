@@ -175,7 +175,7 @@ class OnPolicy(Algorithm):
             normaliser = progress.WithProgress(normaliser, state.progress)
         return progress.joined(normalise.encode(self.space, normaliser, obs))
 
-    def transform(self, state: Any, learning_rate: float) -> optax.GradientTransformation:
+    def make_optimizer(self, state: Any, learning_rate: float) -> optax.GradientTransformation:
         """The optimiser for the iteration under way, with its schedule and its limit on norms."""
         decay = state.config.decay(self.steps_taken(state.iteration - 1))
         return with_norm_limit(self.optimizer, learning_rate * decay, state.config.max_grad_norm)

@@ -20,7 +20,7 @@ from jaxrl_algorithms.env import Obs, shaped_like
 from jaxrl_algorithms.networks import ValueHead, example_features
 from jaxrl_algorithms.networks.torsos import Torso
 from jaxrl_algorithms.on_policy.advantage import standardise
-from jaxrl_algorithms.on_policy.ppo import PPO, PPOConfig, PPOState, ValueBatch, with_output
+from jaxrl_algorithms.on_policy.ppo import PPO, PPOConfig, PPOState, ValueBatch, bind_loss
 from jaxrl_algorithms.optimise import Learner, Params, as_rows, fit_minibatches
 from jaxrl_algorithms.state import Struct, per_run
 from jaxrl_algorithms.tuning.control import when
@@ -87,7 +87,7 @@ class PPG(PPO):
         key, head_key = jax.random.split(state.key)
         example = example_features(self.env.observation_space)
         head = ValueHead().init(head_key, self._torso_and_policy(state.actor.params, example)[0])
-        fresh, zero = self.transform(state, 0.0).init, jnp.zeros(())
+        fresh, zero = self.make_optimizer(state, 0.0).init, jnp.zeros(())
         shape = (self.config.policy_iterations, self.steps_per_iteration)
         obs = jax.tree.map(jnp.zeros_like, shaped_like(self.space, *shape))
         metrics = {"auxiliary_head_loss": zero, "clone_kl": zero}
@@ -146,7 +146,7 @@ class PPG(PPO):
 
         def fit_critic(params: Any, kept: Auxiliary) -> tuple[Any, Auxiliary]:
             critic = Learner(params, kept.optimizer_state)
-            loss = with_output(self.value_loss, self.critic, state.config)
+            loss = bind_loss(self.value_loss, self.critic, state.config)
             critic, metrics = self._fit_store(state, loss, critic, stored(), key)
             metrics = {f"auxiliary_{name}": x for name, x in metrics.items()}
             return critic.params, Auxiliary(None, critic.optimizer_state, metrics)
@@ -165,7 +165,7 @@ class PPG(PPO):
     def _fit_store(self, state: Any, loss: Any, learner: Learner, data: Any, key: Array) -> Any:
         """The auxiliary epochs on `data`, shaped like the store, and the last one's metrics."""
         config, rollouts = state.config, self.config.policy_iterations
-        transform = self.transform(state, config.auxiliary_learning_rate)
+        transform = self.make_optimizer(state, config.auxiliary_learning_rate)
         rows, steps = rollouts * self.steps_per_iteration, rollouts * config.auxiliary_minibatches
 
         def epoch(learner: Learner, key: Array) -> tuple[Learner, Metrics]:

@@ -3,10 +3,14 @@
 `PPO.step` is an iteration, the paper's Algorithm 1, and `clipped_surrogate` is its objective.
 A variant extends the class: see docs/algorithms/parts.md.
 
-`OnPolicy`, in base.py, does the acting. It gives the policy network `self.actor`, the optimiser
-`transform`, and `collect`, which returns a `Rollout`: for each step of each environment, the
-normalised observation (`features`), the action, its log-probability, and in `steps` the reward and
-whether the episode ended.
+`OnPolicy`, in base.py, does the acting. It gives the policy network `self.actor`, and `collect`,
+which returns a `Rollout`. For each step of each environment, that holds:
+
+- `features` and `final_features`: the normalised observation, and its true successor;
+- `action`, and its `log_prob` under the policy that acted;
+- `steps`: the scaled `reward`, whether the episode ended, and `info`, where a cost would be;
+- `weight`: 0 for a step that is invalid because a simulator crashed. The others are equal, and
+  the mean is 1. Multiply each term of a loss by it.
 """
 
 from typing import Any, NamedTuple
@@ -46,21 +50,21 @@ class PPOState(OnPolicyState):
 
 
 class Estimate(NamedTuple):
-    """What a critic makes of a rollout. Arrays have shape (time, num_envs)."""
+    """GAE advantages and value targets. Arrays have shape (time, num_envs)."""
 
     advantage: Array
     target: Array  # the return that the critic should predict
-    memory: Any = None  # a recurrent critic's
+    memory: Any = None  # the hidden state of a recurrent critic
 
 
 class PolicyBatch(NamedTuple):
     """The steps that the policy learns from. In a loss, leaves have shape (minibatch size, ...)."""
 
-    inputs: Any  # the normalised observations
+    inputs: Any  # the rollout's `features`
     action: Array
     log_prob: Array  # of `action`, under the old policy that collected it
     advantage: Array
-    weight: Array  # 1 as a rule; 0 for a step that a simulator lost, and then more for the rest
+    weight: Array  # as in the rollout
 
 
 class ValueBatch(NamedTuple):
@@ -84,13 +88,13 @@ class PPO(OnPolicy):
     `ppo(...)` returns an agent for `train`, and `PPO` is the class to extend.
 
     `self.actor` and `self.critic` are the networks, which hold no parameters: those are in
-    `state.actor` and `state.critic`. Sizes are read from `self.config`, and floats from
-    `state.config`, so that `vmap` can sweep them.
+    `state.actor` and `state.critic`. Read sizes and switches from `self.config`, which is fixed.
+    Read floats from `state.config`, or sweeps and `vmap` will not vary them.
 
     Args:
         env: the environments to train in.
         config: the settings; by default `PPOConfig()`.
-        actor, critic: Flax torsos, from encoded observations (batch, ...) to features
+        actor, critic: Flax torsos, from normalised observations (batch, ...) to a hidden layer
             (batch, width). By default each is an MLP of the config's `hidden` layers.
         optimizer: a function from the learning rate to an Optax optimiser.
     """
@@ -111,12 +115,16 @@ class PPO(OnPolicy):
         self.check(actor, critic)
 
     def check(self, *torsos: Torso | None) -> None:
-        """Refuse sizes that do not fit together."""
+        """Refuse sizes that do not fit, and warn of settings that a user's torsos make unused."""
         rows = ("num_envs x rollout_steps", self.steps_per_iteration)
         check_divides(("minibatches", self.config.minibatches), rows)
         self.config.warn_if_unused(*torsos)
 
     def init(self, key: Array, run: ArrayLike = 0, config: Any = None) -> Any:
+        """A fresh state. `run` tells apart the runs that share a bridge's simulators.
+
+        `spare_key(key)` always gives the same key, so fold a number into it for a second critic.
+        """
         state = super().init(key, run, config)
         return PPOState(**vars(state), critic=self.new_critic(self.spare_key(key), state.config))
 
@@ -138,13 +146,16 @@ class PPO(OnPolicy):
 
     def estimate(self, state: Any, critic: Any, rollout: Rollout, reward: Array) -> Estimate:
         """Compute GAE advantages and value targets for `reward`, of shape (time, num_envs)."""
-        value, final_value, memory = self.values(critic, rollout)
+        value, next_value, memory = self.values(critic, rollout)
         steps, config = rollout.steps._replace(reward=reward), state.config
-        advantage = gae(steps, value, final_value, config.gamma, config.gae_lambda)
+        advantage = gae(steps, value, next_value, config.gamma, config.gae_lambda)
         return Estimate(advantage, value + advantage, memory)
 
     def values(self, critic: Any, rollout: Rollout) -> tuple[Array, Array, Any]:
-        """V(s_t) and V(s_t+1) for each step of the rollout, and the critic's memory: here None."""
+        """V(s_t) and V(s_t+1) for each step, and a recurrent critic's hidden state, or None.
+
+        Where a time limit cut an episode, s_t+1 is its last observation and not the next start.
+        """
 
         def value_fn(features: Any) -> Array:
             value = self.critic.apply(critic.params, as_rows(features))
@@ -154,7 +165,7 @@ class PPO(OnPolicy):
         return value, successor_values(value_fn, value, rollout.final_features, truncated), None
 
     def minibatches(self, key: Array, epochs: int) -> Array:
-        """The rows of each gradient step, (epochs x minibatches, size). An epoch has each once."""
+        """Row indices for each gradient step, (gradient steps, size). An epoch uses every row."""
         return shuffled(key, self.steps_per_iteration, epochs, self.config.minibatches)
 
     def policy_loss(
@@ -163,11 +174,11 @@ class PPO(OnPolicy):
         """-(L^CLIP + c2 x entropy) on a minibatch, and metrics, which are averaged later.
 
         Args:
-            params: the actor's, by which this is differentiated.
+            params: the actor's parameters. They are unused here, but a penalty may need them.
             policy: pi(. | s), the distribution that they give for each of `batch.inputs`.
         """
         weight = batch.weight
-        # The probability ratio r = pi(a | s) / pi_old(a | s). A lost step's is held at 1.
+        # The probability ratio r = pi(a | s) / pi_old(a | s). An invalid step's is held at 1.
         log_ratio = jnp.where(weight > 0, policy.log_prob(batch.action) - batch.log_prob, 0.0)
         ratio = jnp.exp(log_ratio)
         surrogate = weight * clipped_surrogate(ratio, batch.advantage, config.clip)
@@ -190,29 +201,32 @@ class PPO(OnPolicy):
         """The state after a gradient step on `policy_loss` for each minibatch, and its metrics."""
         inputs, weight = rollout.features, rollout.weight
         batch = PolicyBatch(inputs, rollout.action, rollout.log_prob, advantage, weight)
-        loss = with_output(self.policy_loss, self.actor, state.config)
+        loss = bind_loss(self.policy_loss, self.actor, state.config)
         actor, metrics = self._fit(state, loss, state.actor, batch, minibatches)
         return state._replace(actor=actor), metrics
 
     def fit_critic(
         self, state: Any, critic: Any, rollout: Rollout, estimate: Estimate, minibatches: Array
     ) -> tuple[Learner, Metrics]:
-        """`critic` after a gradient step on `value_loss` for each minibatch, and its metrics."""
+        """Take a gradient step on `value_loss` for each minibatch, from the `Learner` `critic`.
+
+        It returns the critic and not the state, so that it serves any number of critics.
+        """
         batch = ValueBatch(rollout.features, estimate.target, rollout.weight)
-        loss = with_output(self.value_loss, self.critic, state.config)
+        loss = bind_loss(self.value_loss, self.critic, state.config)
         return self._fit(state, loss, critic, batch, minibatches)
 
     def _fit(self, state: Any, loss: Loss, learner: Any, batch: Any, minibatches: Array) -> Any:
-        transform = self.transform(state, state.config.learning_rate)  # by default, Adam
+        transform = self.make_optimizer(state, state.config.learning_rate)  # Adam, on a schedule
         return fit_minibatches(loss, transform, learner, self.rows(batch), minibatches)
 
     def rows(self, batch: Any) -> Any:
-        """Leaves (time, num_envs, ...) as the rows that `minibatches` numbers: a step each."""
+        """Flatten leaves of shape (time, num_envs, ...) to one row for each step."""
         return as_rows(batch)
 
 
-def with_output(loss: Any, network: Network, config: Any) -> Loss:
-    """`policy_loss` or `value_loss` as a function of (params, batch), which runs `network`."""
+def bind_loss(loss: Any, network: Network, config: Any) -> Loss:
+    """Make a function of (params, batch) that runs `network` and hands its output to `loss`."""
     return lambda params, batch: loss(params, network.apply(params, batch.inputs), batch, config)
 
 

@@ -104,8 +104,8 @@ class RecurrentPPO(PPO):
         value = self.critic.apply(params, after[0], method="read")
         # A successor is valued with the memory of its own episode, even if that ended there.
         successors = as_rows((rollout.final_features, after))
-        final_value, _ = self.critic.apply(params, *successors, method="step")
-        return value, final_value.reshape(value.shape), Memory(before, last)
+        next_value, _ = self.critic.apply(params, *successors, method="step")
+        return value, next_value.reshape(value.shape), Memory(before, last)
 
     def minibatches(self, key: Array, epochs: int) -> Array:
         sequences = self.steps_per_iteration // self.config.sequence_length
