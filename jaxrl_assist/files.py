@@ -69,6 +69,11 @@ def json_text(value: Any) -> str:
     return json.dumps(value, default=storable)
 
 
+def json_value(value: Any) -> Any:
+    """`value` as it would be read back from `json_text`, for comparing with what is stored."""
+    return json.loads(json_text(value))
+
+
 def write_archive(path: PathLike, header: Any, arrays: Mapping[str, Any]) -> None:
     """Write arrays and a JSON header as one .npz file, whose checksums reveal any damage."""
     text = np.frombuffer(json_text(header).encode(), np.uint8)

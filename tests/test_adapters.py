@@ -100,10 +100,10 @@ def test_brax_gives_true_endings_and_fresh_starts():
     ("name", "options", "message"),
     [
         ("gymnax/Cartpole", {}, "did you mean gymnax/CartPole-v1"),
-        ("gymnax/CartPole-v1", {"colour": 1}, "CartPole-v1 does not take .*colour"),
+        ("gymnax/CartPole-v1", {"colour": 1}, "CartPole-v1 cannot take .*colour"),
         ("gymnax/CartPole-v1", {"max_steps_in_episode": 0}, "time_limit must be at least 1"),
         ("brax/hoper", {}, "did you mean brax/hopper"),
-        ("brax/inverted_pendulum", {"colour": 1}, "inverted_pendulum does not take .*colour"),
+        ("brax/inverted_pendulum", {"colour": 1}, "inverted_pendulum cannot take .*colour"),
     ],
 )
 def test_bad_names_and_options_are_refused(name, options, message):

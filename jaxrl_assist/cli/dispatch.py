@@ -75,11 +75,7 @@ def dispatch(
 def _explained(error: Exception) -> str:
     """The message of an error that we raise on purpose; one line about any other."""
     first_line = str(error).partition("\n")[0]
-    if (
-        "RESOURCE_EXHAUSTED" in first_line
-        or "Out of memory" in first_line
-        or "bad_alloc" in first_line
-    ):
+    if any(sign in first_line for sign in ("RESOURCE_EXHAUSTED", "Out of memory", "bad_alloc")):
         return f"out of memory: use fewer environments or seeds, or smaller sizes ({first_line})"
     if isinstance(error, ValueError | OSError | ImportError | FloatingPointError | MemoryError):
         return str(error) or type(error).__name__

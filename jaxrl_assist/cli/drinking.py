@@ -55,15 +55,11 @@ def run(args: argparse.Namespace) -> Any:
     return args.perform(args)
 
 
-def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
-    return {name: x for name in names if (x := getattr(args, name, None)) is not None}
-
-
 def _model_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=flags.count, help="the first seed of a learner (0)")
     group = parser.add_argument_group("model")
     for name, (kind, text) in MODEL_FLAGS.items():
-        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="X", help=text)
+        group.add_argument(flags.flag_of(name), type=kind, metavar="X", help=text)
     group.add_argument(
         "--intent",
         type=float,
@@ -75,10 +71,10 @@ def _model_flags(parser: argparse.ArgumentParser) -> None:
 
 def _model(args: argparse.Namespace, solvers: list[str]) -> Any:
     if all(solver.endswith("-iteration") for solver in solvers):
-        for name in _given(args, "seed", "seeds", "episode_length"):
-            flag = f"--{name.replace('_', '-')}"
+        for name in flags.given(args, "seed", "seeds", "episode_length"):
+            flag = flags.flag_of(name)
             raise ValueError(f"{flag} is for the learners: {solvers[0]} plays no episodes")
-    given = _given(args, *MODEL_FLAGS)
+    given = flags.given(args, *MODEL_FLAGS)
     if args.intent:
         given["intent"] = [args.intent[i : i + REGIONS] for i in range(0, REGIONS**2, REGIONS)]
     use_compilation_cache()
@@ -94,7 +90,7 @@ def _compare_flags(parser: argparse.ArgumentParser) -> None:
 
 def _compare(args: argparse.Namespace) -> list[dict[str, Any]]:
     model = _model(args, args.solvers)
-    result = drinking.compare(model, **_given(args, "seeds", "seed", "solvers"))
+    result = drinking.compare(model, **flags.given(args, "seeds", "seed", "solvers"))
     if args.out:
         from jaxrl_assist.drinking.plots import training_figure
 
@@ -113,7 +109,7 @@ def _solve_flags(parser: argparse.ArgumentParser) -> None:
 
 def _solve_model(args: argparse.Namespace) -> dict[str, Any]:
     model = _model(args, [args.solver]).replace(terminating=args.terminating)
-    policy = drinking.solve(model, args.solver, **_given(args, "seed"))
+    policy = drinking.solve(model, args.solver, **flags.given(args, "seed"))
     if args.out:
         drinking.save_policy(args.out, policy, overwrite=args.overwrite)
     return {"solver": args.solver, "levels": model.levels, "policy": policy, "out": args.out}
@@ -122,13 +118,13 @@ def _solve_model(args: argparse.Namespace) -> dict[str, Any]:
 def _profile_flags(parser: argparse.ArgumentParser) -> None:
     for name, text in PROFILE_FLAGS.items():
         default = getattr(drinking.ForceProfile, name)
-        flag, text = f"--{name.replace('_', '-')}", f"{text} ({default:g})"
+        flag, text = flags.flag_of(name), f"{text} ({default:g})"
         parser.add_argument(flag, type=float, default=default, metavar="NEWTONS", help=text)
     flags.add_output_flags(parser, "none: only print it")
 
 
 def _profile(args: argparse.Namespace) -> dict[str, Any]:
-    profile = drinking.ForceProfile(**{name: getattr(args, name) for name in PROFILE_FLAGS})
+    profile = drinking.ForceProfile(**flags.given(args, *PROFILE_FLAGS))
     if args.out:
         profile.save(args.out, overwrite=args.overwrite)
     return dataclasses.asdict(profile) | {"out": args.out}
@@ -160,7 +156,7 @@ def _replay_flags(parser: argparse.ArgumentParser) -> None:
 def _replay(args: argparse.Namespace) -> Playback:
     names = ("decimal", "time_column", "force_column", "time_scale", "force_scale")
     controller = _controller(args)
-    playback = Playback(drinking.read_force_log(args.log, **_given(args, *names)), controller)
+    playback = Playback(drinking.read_force_log(args.log, **flags.given(args, *names)), controller)
     if fallback := playback.fallback():
         log.warning("fell back at %.14g s: %s", *fallback)
     if args.out:
@@ -173,7 +169,7 @@ def _replay(args: argparse.Namespace) -> Playback:
 def _controller(args: argparse.Namespace) -> drinking.Controller:
     profile = drinking.ForceProfile.load(args.profile) if args.profile else None
     timing = ("step_seconds", "dwell_seconds", "max_gap_seconds", "max_same_time")
-    options = _given(args, "lower", "upper", *timing)
+    options = flags.given(args, "lower", "upper", *timing)
     levels = 10 if args.levels is None else args.levels
     if args.controller == "if-else":
         if args.policy:

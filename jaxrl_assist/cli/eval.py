@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_assist.environments.registry import find
     from jaxrl_assist.export.numpy_policy import load
     from jaxrl_assist.stats import standard_error
+    from jaxrl_assist.storage.ensembles import ensemble
     from jaxrl_assist.storage.folder import find_policies, has_diverged, healthy
     from jaxrl_assist.storage.policies import StoredPolicy
 
@@ -44,8 +45,6 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         paths = healthy(paths)
     policies: list[Any] = [StoredPolicy(load(path)) for path in paths]
     if args.ensemble is not None:
-        from jaxrl_assist.storage.ensembles import ensemble
-
         policies = [ensemble([*policies, *args.ensemble])]
     header = policies[0].numpy.graph
     record, given = trained.environment_for(header, args), flags.env_flags(args)

@@ -34,6 +34,16 @@ def assignment(text: str) -> tuple[str, Any]:
         return name, value
 
 
+def flag_of(name: str) -> str:
+    """The flag for the keyword `name`, such as --max-lag for `max_lag`."""
+    return f"--{name.replace('_', '-')}"
+
+
+def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """The values of those flags among `names` that were given."""
+    return {name: x for name in names if (x := getattr(args, name, None)) is not None}
+
+
 def add_assignments(parser: Any, flag: str, text: str) -> None:
     """A flag that gathers a list of (name, value)."""
     how = {"type": assignment, "action": "append", "default": [], "metavar": "NAME=VALUE"}
@@ -53,7 +63,7 @@ def add_config_flags(parser: argparse.ArgumentParser, config_class: Any) -> None
             how = {"choices": field.metadata["choices"]}
         shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
         group.add_argument(
-            f"--{field.name.replace('_', '-')}",
+            flag_of(field.name),
             dest=f"config.{field.name}",
             default=argparse.SUPPRESS,
             help=f"{field.metadata['doc']} ({shown})".replace("%", "%%"),
@@ -63,8 +73,8 @@ def add_config_flags(parser: argparse.ArgumentParser, config_class: Any) -> None
 
 def config_flags(args: argparse.Namespace) -> dict[str, Any]:
     """The config fields that were given."""
-    given = vars(args).items()
-    return {name.removeprefix("config."): x for name, x in given if name.startswith("config.")}
+    parsed = vars(args).items()
+    return {name.removeprefix("config."): x for name, x in parsed if name.startswith("config.")}
 
 
 def add_env_flags(parser: argparse.ArgumentParser) -> None:
@@ -80,8 +90,7 @@ def add_env_flags(parser: argparse.ArgumentParser) -> None:
 
 def env_flags(args: argparse.Namespace) -> dict[str, Any]:
     """The options of `make` that were given."""
-    named = {name: getattr(args, name) for name in ("num_envs", "workers", "fidelity")}
-    named = {name: x for name, x in named.items() if x is not None}
+    named = given(args, "num_envs", "workers", "fidelity")
     options = dict(args.env_option)
     if clash := [name for name in named if options.get(name, named[name]) != named[name]]:
         raise ValueError(f"{clash[0]} is given twice, with different values")

@@ -2,8 +2,6 @@
 
 import itertools
 import json
-import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -38,15 +36,9 @@ def formatted(result: Any, as_json: bool) -> Iterator[str]:
 
 def _plain(value: Any) -> Any:
     """`value` in JSON's types; NaN and infinity, which JSON lacks, become null."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    from jaxrl_assist.files import json_text  # here, so that `--help` does not wait for NumPy
+
+    return json.loads(json_text(value), parse_constant=lambda name: None)
 
 
 def _cell(value: Any) -> str:

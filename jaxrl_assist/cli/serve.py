@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         help="one more option that clients may set, which must not name a file; may be repeated",
     )
     for name, (kind, default, text) in LIMITS.items():
-        flag = f"--max-{name.replace('_', '-')}"
+        flag = flags.flag_of(f"max_{name}")
         add(flag, dest=name, type=kind, default=default, metavar="N", help=f"{text} ({default:,})")
 
 
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             raise ValueError(f"{name} cannot be served: it is no simulator with a Gymnasium id")
         ids.append(source)
     catalogue = Catalogue(ids, fixed, args.allow_option)
-    limits = Limits(**{name: getattr(args, name) for name in LIMITS})
+    limits = Limits(**flags.given(args, *LIMITS))
     with listen(args.host, args.port, token) as listener:
         host, port = listener.getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
     if len(space) < len(args.vary):
         raise ValueError("--vary names a field twice: list all its values at once")
     use_compilation_cache()
-    given = ("seeds", "seed", "samples", "steps", "eval_episodes", "memory_gb", "resume", "ray")
+    names = ("seeds", "seed", "samples", "steps", "eval_episodes", "memory_gb", "resume", "ray")
     return sweep(
         args.algorithm,
         args.env,
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> list[dict[str, Any]]:
         wrappers=flags.wrapper_flags(args),
         out=out,
         ray_options=dict(args.ray_option),
-        **{key: getattr(args, key) for key in given},
+        **flags.given(args, *names),
     ).summary()
 
 

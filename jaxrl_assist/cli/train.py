@@ -65,16 +65,13 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     config, options, steps = preset(args.algorithm, name)
     plan: dict[str, Any] = {"steps": steps, "seed": 0, "seeds": 1}
     plan |= dict.fromkeys(("init", "max_lag")) | {"asynchronous": False}
-    wrappers, given = flags.wrapper_flags(args), flags.config_flags(args)
+    given, inherited_wrappers = flags.config_flags(args), []
     if folder.check_destination(out, args.resume):
         stored = folder.read_settings(out)
         if stored["algorithm"] != args.algorithm or not same_name(stored["env"], name):
             raise ValueError(f"{out} holds a run of {stored['algorithm']} on {stored['env']}")
         config = config_from(args.algorithm, stored["config"])
-        options, wrappers = (
-            stored["env_options"],
-            wrappers or ([] if args.no_wrappers else stored["wrappers"]),
-        )
+        options, inherited_wrappers = stored["env_options"], stored["wrappers"]
         plan |= {key: stored[key] for key in ("steps", "init", "max_lag", "asynchronous")}
         plan |= {"seed": stored["seeds"][0], "seeds": len(stored["seeds"])}
     elif args.init:
@@ -83,10 +80,11 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         # The stored critic's values are sums at this discount, and the action noise is learned.
         kept = {"gamma", "initial_log_std"} & source["config"].keys()
         config = config_from(args.algorithm, fields | {key: source["config"][key] for key in kept})
-        wrappers = wrappers or ([] if args.no_wrappers else source["wrappers"])
+        inherited_wrappers = source["wrappers"]
+    wrappers = flags.wrapper_flags(args) or ([] if args.no_wrappers else inherited_wrappers)
     config = config.replace(**given)
     config.check()
-    plan |= {key: x for key in plan if (x := getattr(args, key)) is not None}
+    plan |= flags.given(args, *plan)
     options |= flags.env_flags(args)
     if family.is_shaped(options):
         options.setdefault("gamma", config.gamma)

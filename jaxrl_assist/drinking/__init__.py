@@ -7,12 +7,7 @@ can run the controllers with NumPy alone.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxrl_assist.drinking.controller import (
-    Command,
-    Controller,
-    IfElseController,
-    PolicyController,
-)
+from jaxrl_assist.drinking.controller import Command, Controller, IfElseController, PolicyController
 from jaxrl_assist.drinking.force_log import ForceLog, read_force_log
 from jaxrl_assist.drinking.json_files import ForceProfile, load_policy, save_policy
 from jaxrl_assist.drinking.playback import replay

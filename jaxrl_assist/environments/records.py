@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import json
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +16,7 @@ from jaxrl_algorithms.env import Box, Discrete, Env, layers, own_attributes
 from jaxrl_algorithms.wrappers.sharded import Sharded
 from jaxrl_assist.environments.families import PLACEMENT, Family, Options
 from jaxrl_assist.environments.registry import Origin, find, import_users_module, opened, same_name
-from jaxrl_assist.files import json_text
+from jaxrl_assist.files import json_value
 
 SPACES = {"Box": Box, "Discrete": Discrete}
 
@@ -41,7 +40,7 @@ def describe(env: Env) -> dict[str, Any]:
             records.insert(0, _record(env, dict(others)))
         env = inner[1] if any(inner[1] is x for x in layers(env)) else layers(env)[1]
     name, options = origin if isinstance(origin, Origin) else (None, {"num_envs": env.num_envs})
-    return {"env": name, "env_options": options, "wrappers": json.loads(json_text(records))}
+    return {"env": name, "env_options": options, "wrappers": json_value(records)}
 
 
 def wrap(env: Env, records: Sequence[WrapperRecord]) -> Env:
@@ -114,8 +113,7 @@ def differences(trained: Mapping[str, Any], given: Mapping[str, Any]) -> list[st
     if not same_name(trained["env"], given["env"]):
         return [f"it was trained on {trained['env']}, and this is {given['env']}"]
     old, new = (
-        json.loads(json_text(task_options({**x, "env": given["env"]})))
-        | {"wrappers": task_wrappers(x)}
+        json_value(task_options({**x, "env": given["env"]})) | {"wrappers": task_wrappers(x)}
         for x in (trained, given)
     )
     return [
@@ -195,8 +193,8 @@ def _stored(value: Any) -> Any:
     if callable(value):
         unbound = hasattr(value, "__qualname__") and not inspect.ismethod(value)
         return {"function": _path(value) if unbound else f"<{_path(value)} of an object>"}
-    text = json_text(value)
-    return {"function": json.loads(text)} if text == f'"<{type(value).__name__}>"' else value
+    unstorable = f"<{type(value).__name__}>"
+    return {"function": unstorable} if json_value(value) == unstorable else value
 
 
 def _revived(value: Any) -> Any:

@@ -10,6 +10,7 @@ from jax.extend.core import Literal
 from jaxrl_algorithms.env import Discrete, shaped_like
 from jaxrl_algorithms.policy import Policy
 from jaxrl_assist.export.numpy_policy import FORMAT, OPERATIONS, NumpyPolicy
+from jaxrl_assist.files import json_value
 
 # Calls whose body stands in for them, and the parameter that holds it.
 CALLS = {
@@ -22,7 +23,7 @@ CALLS = {
 
 
 def to_numpy(policy: Policy) -> NumpyPolicy:
-    """The same policy, for NumPy. Raises ValueError if it uses an operation that has no twin."""
+    """Trace `policy` for NumPy. Raises ValueError if it uses an operation that NumPy cannot run."""
     obs = shaped_like(policy.behaviour.observation_space)
     traced = jax.make_jaxpr(lambda *args: args[0](*args[1:]))(policy, obs, policy.initial_carry)
     graph = _Graph()
@@ -39,7 +40,7 @@ def to_numpy(policy: Policy) -> NumpyPolicy:
         "outputs": graph.inline(traced, weights + inputs),
         "operations": graph.operations,
     }
-    return NumpyPolicy(_plain(header), graph.arrays)
+    return NumpyPolicy(json_value(header), graph.arrays)
 
 
 def discrete_ranges(spaces: Any) -> list[list[int] | None]:
@@ -102,6 +103,7 @@ class _Graph:
             )
         wanted = inspect.signature(OPERATIONS[operation]).parameters
         settings = {name: value for name, value in params.items() if name in wanted}
+        settings |= {name: x.name for name, x in settings.items() if isinstance(x, np.dtype)}
         results = [self.new_name() for _ in equation.outvars]
         self.operations.append((operation, arguments, settings, results))
         return results
@@ -118,14 +120,3 @@ def _plain_windows(params: dict[str, Any]) -> bool:
     last = len(layout.lhs_spec) - 1
     image = (0, last, *range(1, last))
     return tuple(layout) == (image, (last, last - 1, *range(last - 1)), image)
-
-
-def _plain(value: Any) -> Any:
-    """`value` in JSON's types."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, np.dtype):
-        return value.name
-    return value.item() if isinstance(value, np.generic) else value

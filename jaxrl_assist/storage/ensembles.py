@@ -38,15 +38,9 @@ def ensemble(members: Iterable[Policy | StoredPolicy | PathLike]) -> StoredPolic
     if not 1 <= len(policies) <= MAX_MEMBERS:
         raise ValueError(f"an ensemble has 1 to {MAX_MEMBERS} members, got {len(policies)}")
     first, action = policies[0].graph, _example_action(policies[0])
-    for policy in policies[1:]:
-        other = _example_action(policy)
-        if (
-            policy.graph["observation"] != first["observation"]
-            or (other.shape, other.dtype.kind) != (action.shape, action.dtype.kind)
-            or len({str(x.graph["choices"]) for x in (policies[0], policy) if "choices" in x.graph})
-            > 1
-        ):
-            raise ValueError("an ensemble's members must share their observations and actions")
+    choices = {str(policy.graph["choices"]) for policy in policies if "choices" in policy.graph}
+    if len(choices) > 1 or len(set(map(_interface, policies))) > 1:
+        raise ValueError("an ensemble's members must share their observations and actions")
 
     if found := {x for policy in policies for x in differences(policy.graph, first)}:
         log.warning("a member's task is not the first one's: %s", "; ".join(sorted(found)))
@@ -75,6 +69,12 @@ def _policies(member: Policy | StoredPolicy | PathLike) -> list[NumpyPolicy]:
 def _example_action(policy: NumpyPolicy) -> np.ndarray:
     obs = [np.zeros(shape, dtype) for _, shape, dtype in policy.graph["observation"]]
     return np.asarray(policy.run(np, obs + (policy.initial_carry or []))[0])
+
+
+def _interface(policy: NumpyPolicy) -> str:
+    """The shapes and types of a policy's observation and action, as text that can be compared."""
+    action = _example_action(policy)
+    return str((policy.graph["observation"], action.shape, action.dtype.kind))
 
 
 def _adopt(

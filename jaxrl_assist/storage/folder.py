@@ -14,7 +14,7 @@ from jaxrl_assist import pretrained
 from jaxrl_assist.algorithms import CONFIGS, algorithm
 from jaxrl_assist.environments.families import PLACEMENT
 from jaxrl_assist.environments.registry import same_name
-from jaxrl_assist.files import PARTIAL, PathLike, atomic, json_text, refuse_existing
+from jaxrl_assist.files import PARTIAL, PathLike, atomic, json_value, refuse_existing
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +148,7 @@ def claim(
         A function that stores `settings`. A new run has them already; call it once a stored run
         has proved to fit them.
     """
-    run, settings = Path(run), DEFAULTS | json.loads(json_text(settings))
+    run, settings = Path(run), DEFAULTS | json_value(settings)
     check_destination(run, resume, kind)
     made = not run.exists()
     run.mkdir(parents=True, exist_ok=True)
@@ -197,7 +197,7 @@ def _config(settings: dict[str, Any]) -> dict[str, Any]:
     fields = settings["config"]
     if settings["algorithm"] in CONFIGS:
         fields = vars(algorithm(settings["algorithm"])[1]()) | fields
-    return json.loads(json_text(fields))
+    return json_value(fields)
 
 
 def _check_same(run: PathLike, stored: dict[str, Any], given: dict[str, Any]) -> None:

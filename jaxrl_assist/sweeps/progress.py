@@ -21,9 +21,8 @@ log = logging.getLogger(__name__)
 KIND = "sweep"
 FINISHED = "finished"  # the subfolder with a file for each block of runs
 
-RecordScores: TypeAlias = Callable[
-    [np.ndarray, Columns], None
-]  # of some runs' indices and their scores
+# A function that is given the indices of some finished runs, and their scores.
+RecordScores: TypeAlias = Callable[[np.ndarray, Columns], None]
 
 
 class FinishedRuns:

@@ -104,10 +104,8 @@ def sweep(
         chosen = chosen.resolved()
         named = [*space, *(config if isinstance(config, Mapping) else ())]
         whole, budget = runs, agents.Budget(steps, 20 if eval_episodes is None else eval_episodes)
-        metric, job = (
-            "mean_return",
-            Job(algorithm, env, options, chosen, budget, memory, wrappers, named),
-        )
+        metric = "mean_return"
+        job = Job(algorithm, env, options, chosen, budget, memory, wrappers, named)
     with claim_sweep(len(runs["seed"]), out, resume, lambda: job.settings(whole)) as finished:
         if len(finished.unfinished):
             _finish(job, whole, finished, ray, ray_options or {}, progress)

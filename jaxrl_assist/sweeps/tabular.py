@@ -10,12 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl_algorithms.resources import cores
-from jaxrl_algorithms.tabular import (
-    LEARNERS,
-    FiniteMDP,
-    TabularConfig,
-    score_policy,
-)
+from jaxrl_algorithms.tabular import LEARNERS, FiniteMDP, TabularConfig, score_policy
 from jaxrl_algorithms.tabular.learning import BATCH, faster_together
 from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist import blocks

@@ -12,7 +12,6 @@ from jax import Array
 from jaxrl_algorithms.env import Box, Env, Obs
 from jaxrl_algorithms.task import Batched
 from jaxrl_algorithms.tuning.keys import fast_key
-from jaxrl_assist.environments.adapters import construct
 from jaxrl_bridges.extras import require
 
 
@@ -42,5 +41,5 @@ def names() -> list[str]:
 
 def make(name: str, num_envs: int = 1, episode_length: int = 1000, **options: Any) -> Env:
     """`options`, such as `backend`, go to the environment's constructor."""
-    env = construct(require("brax.envs", "brax").get_environment, name, options)
+    env = require("brax.envs", "brax").get_environment(name, **options)
     return Batched(BraxTask(env), num_envs, episode_length)

@@ -10,7 +10,6 @@ from jax import Array
 
 from jaxrl_algorithms.env import Box, Discrete, Env, Obs, ObservationSpace
 from jaxrl_algorithms.task import Batched
-from jaxrl_assist.environments.adapters import construct
 from jaxrl_bridges.extras import require
 
 # Tasks that need memory: each shows only these entries of another's observation.
@@ -78,7 +77,7 @@ def make(name: str, num_envs: int = 1, **options: Any) -> Env:
         ):
             raise ValueError(f"{name} needs a value like {default} for {field}, got {value!r}")
     if options:
-        env, params = construct(gymnax.make, name, options)
+        env, params = gymnax.make(name, **options)
     params = params.replace(**fields)
     return Batched(GymnaxTask(env, params, visible), num_envs, int(params.max_steps_in_episode))
 
