@@ -6,7 +6,10 @@ from scipy.special import stdtrit
 
 
 def standard_error(samples: ArrayLike) -> np.ndarray:
-    """Of the mean over axis 0, with NaN as a missing sample. NaN for fewer than two samples."""
+    """The standard error of the mean over axis 0.
+
+    A NaN counts as a missing sample. With fewer than two samples the result is NaN.
+    """
     spread = np.ma.masked_invalid(np.asarray(samples, float))
     count = spread.count(axis=0)
     squares = np.ma.filled(((spread - spread.mean(axis=0)) ** 2).sum(axis=0), np.nan)

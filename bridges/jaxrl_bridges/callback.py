@@ -26,8 +26,10 @@ SEED_SPAN = 2**29
 
 
 class BridgeState(NamedTuple):
+    """A handle on one run's simulators, whose real state is in the workers."""
+
     run: Array  # whose simulators these are
-    ticket: Array  # of the last call; only the newest state of a run may step
+    ticket: Array  # numbers the call that made this state; only a run's newest state may step
 
     def only(self, active: Array) -> "PartialState":
         """The same state, from which a step moves only the `active` (num_envs,) simulators."""
@@ -35,6 +37,8 @@ class BridgeState(NamedTuple):
 
 
 class PartialState(NamedTuple):
+    """A `BridgeState` whose next step moves only some of the simulators."""
+
     run: Array
     ticket: Array
     active: Array  # the rows of the other simulators come back invalid
@@ -214,7 +218,10 @@ def call_in_place(host: Callable[..., Any], shapes: Any, *args: Array) -> Any:
 
 
 def call_with_copies(host: Callable[..., Any], shapes: Any, *args: Array) -> Any:
-    """The same for accelerators, whose buffers NumPy cannot see. `args[0]` is a scalar."""
+    """Call `host` on copies of an accelerator's buffers, which NumPy cannot see.
+
+    `args[0]` must be a scalar: under `vmap` its shape gives the batch axes.
+    """
 
     @jax.custom_batching.custom_vmap
     def call(*args: Array) -> Any:

@@ -187,7 +187,7 @@ def read_numbers(path: str | os.PathLike[str], key: str) -> dict[str, np.ndarray
 
 
 def _split(line: str, delimiter: str) -> list[str]:
-    """Each line is split alone, so a stray quotation mark cannot swallow the rows after it."""
+    """Split one line into cells. A stray quotation mark thus cannot swallow the rows after it."""
     line = " ".join(line.split()) if delimiter == " " else line
     try:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])

@@ -88,11 +88,13 @@ class Evaluation:
 
 
 class _Tally(NamedTuple):
+    """The carry of evaluation: the environments' state, and the scores so far."""
+
     collector: collect.Collector
     played: Array  # (num_envs,) whole episodes so far
     scores: dict[str, Any]  # an Evaluation's arrays, each (episodes,)
     lost: Array
-    finite: Array  # whether every action so far was
+    finite: Array  # whether every action so far was finite
 
 
 def evaluate(
@@ -148,8 +150,9 @@ def evaluate(
 
 
 class _Plan:
-    """What compiled evaluation is specialised to. Environments count as equal only if identical.
+    """The static argument of compiled evaluation: an environment and a number of episodes.
 
+    Two plans are equal, and share what is compiled, only for the same environment object.
     Changing a public attribute of an environment, a wrapper or a task makes another plan.
     """
 

@@ -15,7 +15,7 @@ from jaxrl_assist.storage.metrics import merge, read_metrics
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-POINTS = 100  # on a curve, at most
+POINTS = 100  # the most points on a curve
 
 
 def learning_curves(run: PathLike, metric: str = "episode_return") -> tuple[np.ndarray, np.ndarray]:

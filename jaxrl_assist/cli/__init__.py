@@ -19,4 +19,5 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line `argv`, by default this process's, and return its exit code."""
     return dispatch("jaxrl-assist", __name__, COMMANDS, argv)

@@ -78,6 +78,7 @@ def config_flags(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def add_env_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that `env_flags` and `wrapper_flags` read."""
     group = parser.add_argument_group("environment")
     group.add_argument("--num-envs", type=count, metavar="N", help="environments of each seed")
     group.add_argument("--workers", type=count, metavar="N", help="processes; 0 uses this one")
@@ -98,6 +99,7 @@ def env_flags(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def add_wrapper_flag(parser: Any, text: str) -> None:
+    """Add --wrapper, whose help begins with `text`."""
     parser.add_argument(
         "--wrapper",
         nargs="+",
@@ -119,6 +121,7 @@ def wrapper_flags(args: argparse.Namespace) -> list[dict[str, Any]]:
 
 
 def add_output_flags(parser: argparse.ArgumentParser, default: str) -> None:
+    """Add --out and --overwrite. `default` tells the user what is written without --out."""
     parser.add_argument("--out", type=Path, help=f"the file to write ({default})")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-BLOCK_ROWS = 1000  # of a table that is printed as it is made
+BLOCK_ROWS = 1000  # rows held in memory at once, where a table is printed as it is made
 
 
 def formatted(result: Any, as_json: bool) -> Iterator[str]:
@@ -52,7 +52,7 @@ def _cell(value: Any) -> str:
 
 
 def _exact_cell(value: Any) -> str:
-    """Unlike `_cell`, this keeps the fraction of a Unix timestamp."""
+    """Format a cell with four decimals, which keeps the fraction of a Unix timestamp."""
     return f"{round(value, 4):.14g}" if isinstance(value, float) else _cell(value)
 
 

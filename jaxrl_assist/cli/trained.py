@@ -8,6 +8,7 @@ from jaxrl_assist.cli import flags
 
 
 def add_policy_flags(parser: argparse.ArgumentParser, default: str) -> None:
+    """Add the flags that choose a policy. `default` says which seeds play without --run-seed."""
     parser.add_argument(
         "run", type=Path, metavar="DIR", help="a run, an export, or pretrained/TASK"
     )
@@ -15,6 +16,7 @@ def add_policy_flags(parser: argparse.ArgumentParser, default: str) -> None:
 
 
 def add_playing_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that choose the environment and the episodes."""
     parser.add_argument("--env", help="where to play (where it was trained)")
     parser.add_argument("--seed", type=flags.count, default=0, metavar="S", help="of the episodes")
     parser.add_argument("--no-wrappers", action="store_true", help="leave out the run's wrappers")

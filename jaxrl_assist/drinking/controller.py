@@ -181,7 +181,7 @@ class IfElseController(Controller):
 
 
 def _number(reading: Any) -> float:
-    """NaN for what is no number, since an exception would leave the cup where it is."""
+    """Convert a reading to a float, or to NaN: an exception would leave the cup tipped."""
     try:
         return float(reading)
     except (TypeError, ValueError, OverflowError):

@@ -202,6 +202,7 @@ def read_archive(path: str | os.PathLike[str], newest: int) -> tuple[Any, dict[s
 
 
 def load(path: str | os.PathLike[str]) -> NumpyPolicy:
+    """Read the policy in the .npz file at `path`."""
     header, arrays = read_archive(path, FORMAT)
     if "operations" not in header:
         raise ValueError(f"{path} holds no policy")

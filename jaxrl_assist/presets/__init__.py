@@ -14,6 +14,8 @@ from jaxrl_assist.algorithms import algorithm, config_from
 
 
 class Preset(NamedTuple):
+    """The tuned settings of one algorithm on one environment."""
+
     config: Any
     env_options: dict[str, Any]  # for `make`; always holds `num_envs`
     steps: int

@@ -7,6 +7,7 @@ _FOLDER = Path(__file__).parent
 
 
 def names() -> list[str]:
+    """The names of the shipped policies, each as `pretrained/NAME`."""
     return [f"{PREFIX}/{file.stem}" for file in sorted(_FOLDER.glob("*.npz"))]
 
 

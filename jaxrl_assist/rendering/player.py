@@ -17,6 +17,8 @@ MAX_FRAME_RATE = 20  # faster simulators skip frames: drawing costs far more tha
 
 
 class Episode(NamedTuple):
+    """The pictures of one episode, how long each is shown, and the episode's length and return."""
+
     frames: list[Image.Image]
     frame_seconds: float
     steps: int

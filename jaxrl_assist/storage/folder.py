@@ -45,11 +45,12 @@ ARCHITECTURE = frozenset(
 
 
 def seed_folder(run: PathLike, seed: int) -> Path:
+    """The folder of one seed's checkpoint, policy and metrics."""
     return Path(run, f"seed-{seed}")
 
 
 def settings_file(run: PathLike, kind: str = "run") -> Path:
-    """`kind`, here and below, is what the folder holds: a "run" or a "sweep"."""
+    """The file of a folder's settings. `kind` says if it holds a "run" or a "sweep"."""
     return Path(run, f"{kind}.json")
 
 

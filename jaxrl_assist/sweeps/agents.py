@@ -40,7 +40,7 @@ EVALUATION_SEED = 0  # the same episodes for every run, so that their difference
 
 @dataclass(frozen=True)
 class Budget:
-    """What each run gets."""
+    """How many environment steps each run trains for, and how many episodes score it."""
 
     steps: int
     eval_episodes: int

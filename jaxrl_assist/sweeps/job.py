@@ -23,6 +23,8 @@ from jaxrl_assist.sweeps.space import Columns, by_shape
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """Everything about a sweep but its seeds and varied values. Ray's tasks get it as JSON."""
+
     algorithm: str | Callable[..., Any]
     env: Any
     options: dict[str, Any]
@@ -33,7 +35,10 @@ class Job:
     chosen: Sequence[str] = ()  # the config fields that the user set or varied
 
     def run(self, runs: Columns, record: RecordScores) -> None:
-        """`runs` holds a column `seed` and one for each varied name."""
+        """Train and score `runs`, and hand each finished block's scores to `record`.
+
+        `runs` holds a column `seed` and one for each varied name.
+        """
         if self.budget is None:
             assert isinstance(self.algorithm, str)
             mdp = tabular.problem(self.env, self.options).mdp
@@ -70,7 +75,7 @@ class Job:
         return cached
 
     def title(self) -> str:
-        """Such as "ppo on drinking", less whichever has no name."""
+        """A title such as "ppo on drinking". A part that has no name is left out."""
         env = None if isinstance(self.env, FiniteMDP) else self.env
         if env is not None and not isinstance(env, str):
             env = describe(env)["env"]

@@ -25,7 +25,7 @@ TABULAR_TASKS = 4  # for each core; a deep run is a task by itself
 def run_on_ray(
     job: Job, runs: Columns, record: RecordScores, address: bool | str, options: Mapping[str, Any]
 ) -> None:
-    """`options` are Ray's own for a task, such as `num_cpus` or `num_gpus`."""
+    """Do `Job.run` as Ray tasks. `options` are Ray's own for a task, such as `num_cpus`."""
     own_workers = not (job.options.get("server") or job.options.get("ray"))
     if job.budget and own_workers and isinstance(job.env, str) and find(job.env).family.bridged:
         # A task's simulators keep to the cores that it has reserved.
@@ -63,6 +63,7 @@ def run_on_ray(
 
 
 def run_task(job: str, columns: str, gpu: bool) -> Columns:
+    """The body of a Ray task: do the runs in `columns` and return their scores. Both are JSON."""
     if not gpu:
         jax.config.update("jax_platforms", "cpu")  # or every task would claim the machine's GPU
     runs = {

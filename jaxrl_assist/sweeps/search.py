@@ -159,7 +159,7 @@ def _deep_defaults(
 
 
 def _configured(base: Any, given: Any, varied: list[str]) -> Any:
-    """`base` under the user's `given`, once it is known to have every field that is named."""
+    """Apply the user's `given` config or changes to `base`, and refuse unknown field names."""
     changes = given if isinstance(given, Mapping) else {}
     kind, fields = type(base).__name__, base.__dataclass_fields__
     if unknown := [name for name in (*varied, *changes) if name not in fields]:

@@ -13,7 +13,7 @@ MAX_SHAPES = 256
 
 @dataclass(frozen=True)
 class Range:
-    """For a random search: uniform from `low` to `high`, or uniform in the logarithm."""
+    """A dimension of a random search: uniform from `low` to `high`, or with `log` log-uniform."""
 
     low: float
     high: float
@@ -80,7 +80,7 @@ def by_shape(config: Any, runs: Columns) -> Iterator[tuple[Any, np.ndarray, Any]
 
 
 def _choices(name: str, values: Any) -> np.ndarray:
-    """As an array of Python objects, since a value may be a tuple."""
+    """Check the listed `values`, and return them as an object array, since one may be a tuple."""
     values = values.tolist() if hasattr(values, "tolist") else values
     if isinstance(values, str) or not isinstance(values, Sequence) or not values:
         raise ValueError(f"{name} needs a list of values or a Range, got {values!r}")
@@ -93,7 +93,7 @@ def _choices(name: str, values: Any) -> np.ndarray:
 def _draw(
     name: str, bounds: Range, config: Any, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, list[Any]]:
-    """`count` values, and the extremes that stand for them in a check."""
+    """Draw `count` values from `bounds`. Also return the least and greatest that can be drawn."""
     field = config.__dataclass_fields__.get(name)
     kind = type(field.default) if field else float
     if kind not in (int, float):

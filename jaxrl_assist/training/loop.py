@@ -36,6 +36,8 @@ LONGEST_CHUNK = 5.0  # seconds
 
 @dataclasses.dataclass
 class Block:
+    """Seeds that one compiled call advances together. `states` has a leading axis over them."""
+
     seeds: list[Seed]
     runs: np.ndarray  # their ids on a bridge
     states: State = None
@@ -45,7 +47,11 @@ class Block:
 
 
 class Loop(ABC):
-    """Seeds in blocks of `size`. A loop that `donates` destroys the states that it goes on from."""
+    """Trains seeds in blocks of `size`, and saves them. A subclass says how a block advances.
+
+    If it `donates`, its compiled code reuses the memory of the states that it is given, so the
+    states from before a chunk are gone.
+    """
 
     def __init__(
         self,
@@ -121,7 +127,11 @@ class Loop(ABC):
 
     @abstractmethod
     def _advance(self, blocks: list[Block]) -> None:
-        """Train for a moment. Whatever happens, `_save` must find states as the seeds recorded."""
+        """Train `blocks` for a short while.
+
+        Even after an error, each block's states must match the progress that its seeds have
+        recorded, because `_save` runs next.
+        """
 
     def _save(self) -> None:
         with uninterrupted():

@@ -17,10 +17,10 @@ from jaxrl_assist.storage.policies import write_policy
 
 log = logging.getLogger(__name__)
 
-MAX_ROWS = 1000  # of metrics; a longer run merges iterations
+MAX_ROWS = 1000  # the most rows of metrics: a longer run merges iterations
 NONFINITE = "nonfinite_steps"  # the metric that tells whether the environment caused a NaN
 
-Callback = Callable[[int, Row], None]  # of a seed and a row of its metrics
+Callback = Callable[[int, Row], None]  # is given a seed and a row of its metrics
 
 
 class Seed:
@@ -42,7 +42,7 @@ class Seed:
             self.config = self.config.replace(schedule_steps=length)
         self.iterations = 0
         self.diverged = False
-        self.nonfinite_steps = 0  # at which the environment gave a NaN or an infinity
+        self.nonfinite_steps = 0  # steps at which the environment gave a NaN or an infinity
 
     @property
     def steps(self) -> int:

@@ -15,7 +15,7 @@ def fork_installed() -> bool:
 
 
 def open_client(visuals: bool = False) -> int:
-    """A new client. Without `visuals` it builds nothing for the renderer."""
+    """Connect a new PyBullet client. Without `visuals` it builds nothing for the renderer."""
     client = pybullet.connect(pybullet.DIRECT)
     if client < 0:
         raise OSError("PyBullet has no free client: close some environments in this process")
@@ -26,6 +26,7 @@ def open_client(visuals: bool = False) -> int:
 
 
 def close_client(client: int) -> None:
+    """Disconnect `client`, if it is connected."""
     if client >= 0 and pybullet.isConnected(client):
         pybullet.disconnect(client)
 

@@ -16,6 +16,8 @@ _ROBOTS = ("PR2", "Jaco", "Baxter", "Sawyer", "Stretch", "Panda")
 
 
 class Definition(NamedTuple):
+    """Which of upstream's tasks, robots and classes a name stands for."""
+
     task: str  # upstream's own name for it, such as "bed_bathing"
     robot: str
     class_name: str

@@ -390,7 +390,7 @@ class Pool:
             self._replace(index, error)
 
     def _progress(self, index: int) -> bytes:
-        """A worker writes each row as it goes, so its rows change unless it is stuck."""
+        """A worker's rows as bytes. It writes them one by one, so they change unless it hangs."""
         return self._table[self._owner == index].tobytes()
 
     def _replace(self, index: int, error: SimulatorError) -> None:

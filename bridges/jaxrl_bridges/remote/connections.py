@@ -10,7 +10,7 @@ from typing import Any
 from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 HEADER_SECONDS = 10.0  # for a new connection to send a request that is authorised
-MAX_UNAUTHORISED = 1024  # connections that have not yet
+MAX_UNAUTHORISED = 1024  # the most connections that have not yet sent one
 
 Peer = tuple[str, int]
 

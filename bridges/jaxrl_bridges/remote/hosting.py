@@ -13,7 +13,7 @@ from jaxrl_bridges.workers.interface import POLL_SECONDS, GracePeriod, Simulator
 from jaxrl_bridges.workers.local import ProcessWorker
 from jaxrl_bridges.workers.table import anonymous_file
 
-CLOSE_SECONDS = 120.0  # that each simulator may take to close
+CLOSE_SECONDS = 120.0  # how long each simulator may take to close
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +63,10 @@ class HostedWorker:
         self.pid = self._worker.pid
 
     def execute(self, number: int, message: bytes, room: Callable[[str], int]) -> None:
-        """Begin message `number`, unless it is the last one again. `room` is `HostedWorkers`'."""
+        """Begin message `number`, unless it repeats the last one.
+
+        `room(client)` gives how many more simulators a client may have.
+        """
         if number == self._number > 0 and message == self._message:
             return
         if number != self._number + 1 or not self.outcome.done():

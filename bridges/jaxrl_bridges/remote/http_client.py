@@ -151,7 +151,10 @@ def _offer(url: str, token: str | None) -> dict[str, Any]:
 
 
 class _ServerLink:
-    """Every request is safe to repeat: the client names the worker, and numbers its messages."""
+    """The `Link` to one worker on a server.
+
+    Every request is safe to repeat: the client names the worker, and numbers its messages.
+    """
 
     def __init__(
         self,

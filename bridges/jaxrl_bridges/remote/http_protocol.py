@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = "/v1"
 JSON, BYTES = "application/json", "application/octet-stream"
 WORKING = 202  # the status of a message that is still being executed: send it again
-HOLD_SECONDS = 1.0  # that the server holds a request before it says so
+HOLD_SECONDS = 1.0  # how long the server holds a request before it answers WORKING
 TOKEN, TOKEN_FILE = "JAXRL_ASSIST_TOKEN", "JAXRL_ASSIST_TOKEN_FILE"
 
 

@@ -37,7 +37,7 @@ from jaxrl_bridges.remote.wire import json_object
 from jaxrl_bridges.workers.interface import SimulatorError
 
 BODY_SECONDS = 30.0  # for a body to arrive
-DESCRIPTORS = 8  # that one worker and its connection need, with some to spare
+DESCRIPTORS = 8  # file descriptors for one worker and its connection, with some to spare
 WORKER_NAME = re.compile("[0-9a-f]{32}")
 
 Handler = Callable[[Request], Awaitable[Response]]

@@ -13,7 +13,7 @@ from jaxrl_bridges.remote.wire import PoolEnd
 from jaxrl_bridges.workers.interface import GracePeriod, SimulatorError, Worker
 from jaxrl_bridges.workers.simulators import ATTACH
 
-NETWORK_SECONDS = 5.0  # that closing may take on the way, beyond a worker's grace period
+NETWORK_SECONDS = 5.0  # added to a worker's grace period, for the network's delay
 
 
 class Link(Protocol):

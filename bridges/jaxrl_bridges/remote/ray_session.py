@@ -20,7 +20,7 @@ OBJECT_STORE_BYTES = 1 << 28  # messages are small, and Ray would take 30% of th
 CONNECT_SECONDS = 5.0
 LOOPBACK_ONLY = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # at 0, Ray keeps to loopback on any system
 
-_address: str | None = None  # that this module connected to
+_address: str | None = None  # the address that this module connected to
 
 
 def connect(address: bool | str) -> Any:
@@ -61,8 +61,11 @@ def cluster_cores(ray: Any) -> int:
 
 
 def _start_here(ray: Any, options: dict[str, Any]) -> None:
-    """With the dashboard and usage reporting off, Ray still starts the dashboard's process, which
-    queries the clouds' metadata addresses. Ray has no switch for that, so its start is skipped."""
+    """Start a private Ray that keeps to loopback.
+
+    With the dashboard and usage reporting off, Ray still starts the dashboard's process, which
+    queries the clouds' metadata addresses. Ray has no switch for that, so its start is skipped.
+    """
     with (
         mock.patch.dict(os.environ, worker_environment() | {LOOPBACK_ONLY: "0"}),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
@@ -78,7 +81,7 @@ def _start_here(ray: Any, options: dict[str, Any]) -> None:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray would try a wrong address for minutes."""
+    """Raise unless something answers at `address`. Ray would try a wrong one for minutes."""
     try:
         parts = urlsplit(f"//{address}")
         if not (parts.hostname and parts.port) or parts.path:

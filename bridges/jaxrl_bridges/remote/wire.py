@@ -39,7 +39,7 @@ class PoolEnd:
         self._table: np.ndarray | None = None
 
     def message(self, command: bytes, first: int) -> bytes:
-        """`first` is the row of the worker's first simulator."""
+        """Turn `command` into a message for the worker whose first simulator is in row `first`."""
         code, payload = command[:1], command[1:]
         if code == DESCRIBE:
             return command
@@ -78,7 +78,7 @@ class PoolEnd:
 
 @dataclasses.dataclass(frozen=True)
 class CheckedMessage:
-    """A message that has been checked."""
+    """A message that `WorkerEnd.check` has accepted, in the form that `begin` and `answer` take."""
 
     command: bytes
     simulators: int  # that the worker holds once it has executed

@@ -113,7 +113,7 @@ class Simulators:
         self._table[row, self._layout.obs] = pack(self._observations, self._to_plain(obs))
 
     def _step(self, row: int) -> bool:
-        """Return whether the episode ended."""
+        """Step the simulator of `row`, write down its result, and return if the episode ended."""
         cells, layout = self._table[row], self._layout
         action = self._from_plain(cells[layout.action])
         obs, reward, terminated, truncated, info = self.envs[row].step(action)

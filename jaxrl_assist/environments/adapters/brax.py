@@ -35,11 +35,12 @@ class BraxTask:
 
 
 def names() -> list[str]:
+    """The names that `make` takes."""
     # Brax has no public list of its environments.
     return sorted(require("brax.envs", "brax")._envs)
 
 
 def make(name: str, num_envs: int = 1, episode_length: int = 1000, **options: Any) -> Env:
-    """`options`, such as `backend`, go to the environment's constructor."""
+    """Build a batch of Brax's environment `name`. Its constructor gets the `options`."""
     env = require("brax.envs", "brax").get_environment(name, **options)
     return Batched(BraxTask(env), num_envs, episode_length)

@@ -59,11 +59,15 @@ class GymnaxTask:
 
 
 def names() -> list[str]:
+    """The names that `make` takes."""
     return sorted([*require("gymnax", "gymnax").registered_envs, *WITHOUT_VELOCITIES])
 
 
 def make(name: str, num_envs: int = 1, **options: Any) -> Env:
-    """Each option is a field of the environment's `EnvParams` or an argument of its constructor."""
+    """Build a batch of gymnax's environment `name`.
+
+    Each option is a field of the environment's `EnvParams` or an argument of its constructor.
+    """
     name, visible = WITHOUT_VELOCITIES.get(name, (name, None))
     gymnax = require("gymnax", "gymnax")
     env, params = gymnax.make(name)

@@ -13,6 +13,7 @@ _WIPING_REACH = 0.026  # m: upstream wipes a target within 0.025 of a contact
 
 
 def before_reset(task: Any, engine: Any) -> None:
+    """Replace the methods that `task.reset()` spends most time in."""
     task.config = functools.cache(task.config)
     for agent in (task.robot, task.human):
         agent.set_joint_angles = functools.partial(_set_joint_angles, agent)
@@ -38,6 +39,7 @@ def before_reset(task: Any, engine: Any) -> None:
 
 
 def after_reset(task: Any, engine: Any) -> None:
+    """Replace the methods that `task.step()` spends most time in."""
     human = task.human
     # Only these joints have mass, so no other can leave its limits.
     human.enforce_joint_limits = functools.partial(
@@ -72,7 +74,7 @@ def _set_joint_angles(
 
 @contextlib.contextmanager
 def _replaced(agent: Any, **methods: Any) -> Iterator[None]:
-    """For shortcuts that suit one caller only: everyone else gets the usual methods."""
+    """Give `agent` these methods within a block, for shortcuts that suit one caller only."""
     usual = {name: getattr(agent, name) for name in methods}
     vars(agent).update(methods)
     try:
@@ -116,7 +118,10 @@ def _drop_markers(task: Any) -> None:
 
 
 def _nearby_first(search: Callable[..., Any], metres: float) -> Callable[..., Any]:
-    """For callers of `get_closest_points` that read only the least. A short search is cheaper."""
+    """Make `get_closest_points` search within `metres` first, which is cheaper.
+
+    This suits callers that read only the least distance.
+    """
 
     def closest(other: Any, distance: float) -> Any:
         points = search(other, distance=metres)
