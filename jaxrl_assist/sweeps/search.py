@@ -71,6 +71,8 @@ def sweep(
     numbers, options = blocks.seed_numbers(seed, seeds), dict(env_options or {})
     if not 0 < memory_gb < np.inf:
         raise ValueError(f"memory_gb must be positive and finite, got {memory_gb}")
+    if options and not isinstance(env, str):
+        raise ValueError("env_options are for an environment that is given by name")
     if ray_options and not ray:
         raise ValueError("ray_options need `ray`")
     memory = int(memory_gb * 1e9)
@@ -145,8 +147,6 @@ def _deep_defaults(
     algorithm: Any, env: Any, config: Any, options: dict[str, Any], steps: int | None
 ) -> tuple[Any, dict[str, Any], int]:
     """The config, options and steps with the preset filling what is not given."""
-    if options and not isinstance(env, str):
-        raise ValueError("env_options are for an environment that is given by name")
     if callable(algorithm):
         if steps is None or config is None or isinstance(config, Mapping):
             raise ValueError("a function has no preset: give `steps` and a whole `config`")

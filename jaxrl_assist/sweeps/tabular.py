@@ -26,8 +26,6 @@ MAX_BLOCK_STEPS = 10**9  # Ctrl-C waits for the blocks under way
 def problem(env: Any, options: Mapping[str, Any]) -> TabularProblem:
     """The tables of `env`, which is a name or a `FiniteMDP`, and the settings that suit them."""
     if isinstance(env, FiniteMDP):
-        if options:
-            raise ValueError("env_options are for an environment that is given by name")
         return TabularProblem(env, TabularConfig())
     if isinstance(env, str) and (entry := find(env)).family.tables:
         return entry.family.tables(entry.member, dict(options))
