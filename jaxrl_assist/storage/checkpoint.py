@@ -14,13 +14,13 @@ from jaxrl_assist.storage.folder import FORMAT
 from jaxrl_assist.storage.migrations import migrate
 
 
-def save_checkpoint(path: Path, state: State, **about: Any) -> None:
-    """Write `state`, with `about` in its header, in place of any file at `path`."""
+def save_checkpoint(path: Path, state: State) -> None:
+    """Write `state` in place of any file at `path`."""
     arrays = {name: np.asarray(_raw(x)) for name, x in _by_name(state).items()}
-    write_archive(path, {"format": FORMAT} | about, arrays)
+    write_archive(path, {"format": FORMAT}, arrays)
 
 
-def load_checkpoint(path: Path, like: State, space: Any = None) -> tuple[State, dict[str, Any]]:
+def load_checkpoint(path: Path, like: State, space: Any = None) -> State:
     """Read a checkpoint of any format.
 
     Args:
@@ -28,10 +28,10 @@ def load_checkpoint(path: Path, like: State, space: Any = None) -> tuple[State, 
         space: the environment's observation space, which a migration may need.
 
     Returns:
-        The state, and what was saved about it.
+        The state.
     """
     about, arrays = read_archive(path, FORMAT)
-    return _restore(path, migrate(about["format"], arrays, _by_name(like), space), like), about
+    return _restore(path, migrate(about["format"], arrays, _by_name(like), space), like)
 
 
 def load_learned(path: Path, state: State) -> State:

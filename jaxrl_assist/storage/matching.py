@@ -7,11 +7,12 @@ import jax
 from flax import struct
 from jax import Array
 
-from jaxrl_algorithms.env import Env, Obs, renumbered
+from jaxrl_algorithms.env import Env, Obs
 from jaxrl_algorithms.policy import Policy
 from jaxrl_assist.environments.records import describe, differences
 from jaxrl_assist.export.numpy_policy import NumpyPolicy
 from jaxrl_assist.export.tracing import discrete_ranges
+from jaxrl_assist.storage.migrations import numbered_from_zero
 from jaxrl_assist.storage.policies import StoredPolicy
 
 log = logging.getLogger(__name__)
@@ -54,15 +55,5 @@ def matched(policy: Any, env: Env) -> MatchedPolicy:
         log.warning("this is not the policy's own task: %s", "; ".join(found))
     act = policy if isinstance(policy, Policy | StoredPolicy) else jax.tree_util.Partial(policy)
     if header and own is None and any(ends and ends[0] for ends in given):
-        act = jax.tree_util.Partial(_numbered_from_zero(policy, env))
+        act = jax.tree_util.Partial(numbered_from_zero(policy, env))
     return MatchedPolicy(act, getattr(policy, "initial_carry", None), env.action_space.shape)
-
-
-def _numbered_from_zero(policy: Any, env: Env) -> Any:
-    """Adapt a policy whose file has no `choices`: it counts every `Discrete` from 0."""
-
-    def act(obs: Obs, carry: Any) -> tuple[Array, Any]:
-        action, carry = policy(renumbered(env.observation_space, obs, -1), carry)
-        return renumbered(env.action_space, action, +1), carry
-
-    return act

@@ -1,4 +1,4 @@
-"""Brings the arrays of a checkpoint in an earlier format up to the present one."""
+"""Brings checkpoints and policies of an earlier release up to the present one."""
 
 import math
 import re
@@ -6,6 +6,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
+
+from jaxrl_algorithms.env import Env, Obs, renumbered
 
 Arrays = dict[str, np.ndarray]
 
@@ -35,6 +38,16 @@ def migrate(version: int, arrays: Arrays, wanted: dict[str, Any], space: Any = N
         }
         _count_from_start(arrays, space)
     return arrays
+
+
+def numbered_from_zero(policy: Any, env: Env) -> Any:
+    """Adapt a policy whose file has no `choices`: it counts every `Discrete` from 0."""
+
+    def act(obs: Obs, carry: Any) -> tuple[Array, Any]:
+        action, carry = policy(renumbered(env.observation_space, obs, -1), carry)
+        return renumbered(env.action_space, action, +1), carry
+
+    return act
 
 
 def _renamed(name: str) -> str:

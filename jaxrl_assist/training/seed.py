@@ -102,7 +102,7 @@ class LoggedSeed(Seed):
         state = None
         if (self.folder / CHECKPOINT).exists():
             space = self._agent.env.observation_space
-            state, _ = load_checkpoint(self.folder / CHECKPOINT, like, space)
+            state = load_checkpoint(self.folder / CHECKPOINT, like, space)
             self.iterations = int(state.iteration)
         elif (self.folder / POLICY).exists():
             raise FileNotFoundError(

@@ -32,7 +32,7 @@ def agent_of(run, env):
 
 def opened(run, agent):
     like = jax.eval_shape(agent.init, jax.random.key(0))
-    return load_checkpoint(run / CHECKPOINT, like, agent.env.observation_space)[0], like
+    return load_checkpoint(run / CHECKPOINT, like, agent.env.observation_space), like
 
 
 @pytest.mark.parametrize("name", CONFIGS)

@@ -84,7 +84,7 @@ def test_nan_stops_one_seed_and_keeps_its_last_good_checkpoint(agent, tmp_path, 
     assert run.steps == 30 * STEP
     assert "seed 1 reached NaN" in caplog.text
     assert [path.parent.name for path in tmp_path.glob("*/diverged")] == ["seed-1"]
-    state, _ = load_checkpoint(tmp_path / "seed-1/checkpoint.npz", run.states[0])
+    state = load_checkpoint(tmp_path / "seed-1/checkpoint.npz", run.states[0])
     assert 0 < state.iteration <= 10
     chex.assert_tree_all_finite((state.actor, state.critic))
     steps, curves = learning_curves(tmp_path)
