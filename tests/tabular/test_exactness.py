@@ -9,6 +9,7 @@ import pytest
 
 from jaxrl_algorithms import tabular
 from jaxrl_algorithms.tabular import bellman
+from jaxrl_assist import drinking
 
 STATES, ACTIONS = 6, 2  # one shape for most tests, so that each solver compiles once
 POLICIES = np.array(list(itertools.product(range(ACTIONS), repeat=STATES)))
@@ -145,3 +146,10 @@ def test_undiscounted_frozen_lake_under_jit_and_vmap_with_sweeps_alone(monkeypat
     converged, claimed, earned, optimal = jax.jit(jax.vmap(plan))(np.float32([1, 0.99]))
     assert converged.all() and optimal.all()
     np.testing.assert_allclose([claimed, earned], [[14 / 17, 0.542026]] * 2, atol=2e-5)
+
+
+def test_a_long_chain_needs_no_sweep_for_each_of_its_states(monkeypatch):
+    monkeypatch.setattr(bellman, "MAX_SWEEPS", 400)
+    found = tabular.policy_iteration(drinking.DrinkingModel(levels=5001, discount=0.9).mdp())
+    assert found.converged
+    np.testing.assert_allclose(found.values, 10, rtol=1e-4)

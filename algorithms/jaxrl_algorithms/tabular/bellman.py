@@ -107,19 +107,24 @@ def policy_values(
     )
 
     def refine(correction: Callable[[Array, Array], Array], limit: int, start: Any) -> Any:
-        """Add corrections until no residual is left. Returns (values, remainder, residual)."""
+        """Add corrections until every equation is met. Returns (values, remainder, residual, met).
+
+        A state is corrected until it is well within its tolerance. At the very edge, each
+        correction could unsettle a neighbour, and a long chain would take a sweep for each state.
+        """
 
         def step(carry: Any) -> Any:
-            count, (values, remainder, residual) = carry
+            count, (values, remainder, residual, _) = carry
             remainder += correction(residual, count)
             total = values + remainder
             remainder -= total - values
             residual, size, rounding = (x[0] for x in advantages(chain, total, remainder))
-            met = jnp.abs(residual) <= threshold * jnp.minimum(size, 1) + rounding
-            return count + 1, (total, remainder, jnp.where(met, 0, residual))
+            share = jnp.abs(residual) / (threshold * jnp.minimum(size, 1) + rounding)
+            residual = jnp.where(share <= 0.25, 0, residual)
+            return count + 1, (total, remainder, residual, (share <= 1).all())
 
         def unmet(carry: Any) -> Array:
-            return (carry[0] < limit) & (jnp.abs(carry[1][2]) > 0).any()
+            return (carry[0] < limit) & ~carry[1][3] & (jnp.abs(carry[1][2]) > 0).any()
 
         return jax.lax.while_loop(unmet, step, (jnp.int32(0), start))[1]
 
@@ -132,16 +137,16 @@ def policy_values(
         return _solve_linear(*jax.lax.optimization_barrier((chain, residual)))
 
     guess = jnp.where(fixed, fixed_value, jnp.where(jnp.isfinite(guess), guess, 0))
-    start = (guess, jnp.zeros_like(guess), jnp.ones_like(guess))
+    start = (guess, jnp.zeros_like(guess), jnp.ones_like(guess), jnp.array(False))
     if tables.successors is None or states <= MAX_FACTORED_STATES:
         # Sweeps get about as much time as factoring the matrix would take.
         found = refine(sweep, 32 + states**2 // (32 * len(chain.weights)), start)
         solved = refine(solve, MAX_REFINEMENTS, found)
-        found = jax.tree.map(lambda x, y: jnp.where(solved[2].any(), x, y), found, solved)
+        found = jax.tree.map(lambda x, y: jnp.where(solved[3], y, x), found, solved)
     else:
         found = refine(sweep, MAX_SWEEPS, start)
-    values, remainder, residual = found
-    known = ~residual.any() & ((policy >= 0) & (policy < actions)).all()
+    values, remainder, _, met = found
+    known = met & ((policy >= 0) & (policy < actions)).all()
     return jnp.where(known, values + infinity, jnp.nan), values, remainder
 
 
