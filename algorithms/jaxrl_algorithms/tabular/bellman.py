@@ -8,6 +8,7 @@ The usual form, r + sum(w * V[next]) - V[state], subtracts two large values. Its
 acts as a reward on every step, which a discount near 1 multiplies without bound.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from jaxrl_algorithms.tabular.mdp import FiniteMDP
 
 MAX_FACTORED_STATES = 2048  # of a sparse MDP whose linear system may be solved as a dense one
 MAX_SWEEPS, MAX_REFINEMENTS = 1_000_000, 40  # of one evaluation
+UNROLLED_SUM = 16  # of one action; above it, compiling costs more than unrolling saves
 ENDLESS_VALUE = -1e30  # stands for a sum that never ends, so that any way out is an improvement
 
 
@@ -62,6 +64,11 @@ def gather(x: Array, states: Array) -> Array:
     return x.at[states].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def sum_outcomes(x: Array) -> Array:
+    """Sum over the first axis. Written out, a short sum fuses with what it adds up."""
+    return x.sum(0) if len(x) > UNROLLED_SUM else functools.reduce(jnp.add, list(x))
+
+
 def advantages(tables: BellmanTables, values: Array, remainder: Array) -> tuple[Array, ...]:
     """Each action's advantage when the states are worth `values + remainder`, both (S,).
 
@@ -74,9 +81,9 @@ def advantages(tables: BellmanTables, values: Array, remainder: Array) -> tuple[
     rise = (tables.at_successors(values) - values) + (tables.at_successors(remainder) - remainder)
     flow, lost = tables.weights * rise, tables.stopping * values
     step_size = jnp.maximum(jnp.abs(tables.rewards), jnp.abs(lost))
-    terms = step_size + jnp.abs(flow).sum(0) + 1e-6 * jnp.abs(values)
+    terms = step_size + sum_outcomes(jnp.abs(flow)) + 1e-6 * jnp.abs(values)
     rounding = 8 * jnp.finfo(values.dtype).eps * terms + 1e-30
-    return tables.rewards - lost + flow.sum(0), step_size, rounding
+    return tables.rewards - lost + sum_outcomes(flow), step_size, rounding
 
 
 def policy_values(
