@@ -6,12 +6,11 @@ a name, its structure decides. OpenSim's usual axes are assumed: x forward, y up
 
 import math
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl_bridges.opensim.library import opensim
-from jaxrl_bridges.opensim.readout import Parts, body_of, rotation, xyz
+from jaxrl_bridges.opensim.skeleton import Skeleton
 
 NEARLY_VERTICAL = math.radians(5)  # a thigh or shank within this of vertical counts as vertical
 
@@ -26,11 +25,11 @@ class Segment(NamedTuple):
 class BodyTree:
     """The bodies of a model, each under the one that its joint attaches it to."""
 
-    def __init__(self, parts: Parts, state: Any) -> None:
-        self.bodies, self.state = parts["bodies"], state
-        joints = {body_of(j.getChildFrame()): j for j in parts["joint_objects"].values()}
-        self.joint = {body: joint for body, joint in joints.items() if body in self.bodies}
-        self.parent = {body: body_of(joint.getParentFrame()) for body, joint in self.joint.items()}
+    def __init__(self, skeleton: Skeleton) -> None:
+        self.skeleton, self.masses, self.poses = skeleton, skeleton.masses, skeleton.pose({})
+        joints = {joint.pivot.body: name for name, joint in skeleton.joints.items()}
+        self.joint = {body: name for body, name in joints.items() if body in self.masses}
+        self.parent = {body: skeleton.joints[name].parent for body, name in self.joint.items()}
 
     def subtree(self, body: str) -> list[str]:
         found = [body]
@@ -40,7 +39,7 @@ class BodyTree:
 
     def mass(self, body: str) -> float:
         """Of the body and all that is under it."""
-        return sum(self.bodies[name].getMass() for name in self.subtree(body))
+        return sum(self.masses[name] for name in self.subtree(body))
 
     def children(self, body: str) -> list[str]:
         """Heaviest branch first."""
@@ -52,30 +51,24 @@ class BodyTree:
         return [body, *(name for child in self.children(body)[:1] for name in self.chain(child))]
 
     def moves(self, body: str) -> bool:
-        return self.joint[body].numCoordinates() > 0
+        return bool(self.skeleton.joints[self.joint[body]].coordinates)
 
     def pivot(self, body: str) -> np.ndarray:
         """Where the body's joint is."""
-        return np.array(xyz(self.joint[body].getChildFrame().getPositionInGround(self.state)))
+        return self.skeleton.joints[self.joint[body]].pivot.in_world(self.poses)
 
     def centre(self, body: str) -> np.ndarray:
-        part = self.bodies[body]
-        return np.array(xyz(part.findStationLocationInGround(self.state, part.getMassCenter())))
+        return self.skeleton.centres[body].in_world(self.poses)
 
     def is_limb(self, body: str) -> bool:
         """Whether a chain of two or more moving joints hangs down from this body's."""
         top = self.pivot(body)[1]
-        sag = sum(self.bodies[b].getMass() * (top - self.centre(b)[1]) for b in self.subtree(body))
+        sag = sum(self.masses[b] * (top - self.centre(b)[1]) for b in self.subtree(body))
         return sag > 0 and sum(map(self.moves, self.chain(body))) > 1
 
 
 class Anatomy:
     """What the parts of one model are.
-
-    Args:
-        model: an `opensim.Model` whose system is initialised.
-        parts: from `readout.find_parts`.
-        state: the model in its default pose. It is not changed.
 
     Attributes:
         bodies: the model's names for "pelvis", "torso", "head", "talus_l", "toes_l" and so on. A
@@ -87,20 +80,19 @@ class Anatomy:
         segments: the thigh and shank of each leg, by side.
     """
 
-    def __init__(self, model: Any, parts: Parts, state: Any) -> None:
-        tree = self._tree = BodyTree(parts, opensim().State(state))
-        model.realizePosition(tree.state)
+    def __init__(self, skeleton: Skeleton) -> None:
+        tree = self._tree = BodyTree(skeleton)
         # The pelvis is the body from which the heaviest pair of limbs hangs.
         limbs = [list(filter(tree.is_limb, tree.children(body)))[:2] for body in tree.parent]
         hips = max(limbs, key=lambda pair: tree.mass(pair[1]) if pair[1:] else 0, default=[])
         hips = hips if hips[1:] else []
-        self._parts, self._axes = parts, np.eye(3)
+        self._skeleton, self._axes = skeleton, np.eye(3)
         self.bodies: dict[str, str] = {}
         self.joints: dict[str, str] = {}
         self._name_bodies(pelvis=tree.parent[hips[0]] if hips else None)
         self.root_bodies, self.root_joints = self._find_root()
         if "pelvis" in self.bodies:
-            self._straighten(model)
+            self._straighten()
             self._find_trunk(hips)
         legs = sorted(map(tree.chain, hips), key=self._rightness)
         self.legs = dict(zip("lr", legs, strict=False))
@@ -113,6 +105,14 @@ class Anatomy:
             raise ValueError("this needs a walker, and the model has no pelvis with two legs")
         return self.bodies["pelvis"]
 
+    @property
+    def prosthesis(self) -> set[str]:
+        """The bodies whose names hold "pros", "pylon", "socket" or "blade", and all under them."""
+        named = filter(
+            re.compile("pros|pylon|socket|blade", re.IGNORECASE).search, self._tree.joint
+        )
+        return {body for name in named for body in self._tree.subtree(name)}
+
     def _find_root(self) -> tuple[list[str], list[str]]:
         """The root's bodies, and its joints."""
         tree, body = self._tree, self.bodies.get("pelvis")
@@ -120,24 +120,20 @@ class Anatomy:
         while body is not None and body in tree.parent:
             path = [body, *path] if len(tree.children(body)) == 1 else [body]  # restart at a fork
             body = tree.parent[body]
-        return path[:-1], [tree.joint[body].getName() for body in path]
+        return path[:-1], [tree.joint[body] for body in path]
 
-    def _straighten(self, model: Any) -> None:
+    def _straighten(self) -> None:
         """Set every joint but the root's to zero, where OpenSim's models stand upright."""
-        state = self._tree.state
-        for name in self._parts["joints"].keys() - set(self.root_joints):
-            for coordinate in self._parts["joints"][name]:
-                coordinate.setLocked(state, False)
-                coordinate.setClamped(state, False)
-                coordinate.setValue(state, 0.0, False)
-        model.realizePosition(state)
-        self._axes = rotation(self._tree.bodies[self.pelvis], state)
+        joints = [x for name, x in self._skeleton.joints.items() if name not in self.root_joints]
+        zeros = {name: 0.0 for joint in joints for name in joint.coordinates}
+        self._tree.poses = self._skeleton.pose(zeros)
+        self._axes = self._tree.poses[self.pelvis][0]
 
     def _find_trunk(self, hips: list[str]) -> None:
         tree = self._tree
         spine = next((child for child in tree.children(self.pelvis) if child not in hips), None)
         trunk = tree.subtree(spine) if spine else []
-        torso = max(trunk, key=lambda body: tree.bodies[body].getMass(), default=None)
+        torso = max(trunk, key=tree.masses.__getitem__, default=None)
         top = max(trunk, key=lambda body: tree.pivot(body) @ self._axes[:, 1], default=None)
         # With no head the highest joint is a shoulder, which has more of the arm under it.
         head = top if top and top != torso and not tree.children(top) else None
@@ -146,7 +142,7 @@ class Anatomy:
 
     def _rightness(self, leg: list[str]) -> tuple[bool, float]:
         """Names decide first, as both hips of a planar model may be in one place."""
-        names = " ".join(leg + [self._tree.joint[body].getName() for body in leg])
+        names = " ".join(leg + [self._tree.joint[body] for body in leg])
         left = re.search(r"(?i)(?<![a-z])l(?![a-z])|left", names)
         return not left, round(self._tree.pivot(leg[-1]) @ self._axes[:, 2], 3)
 
@@ -173,16 +169,16 @@ class Anatomy:
         slope = math.atan2(forward, -up)
         cos, sin = (math.cos(slope), math.sin(slope)) if abs(slope) > NEARLY_VERTICAL else (1, 0)
         axes = self._axes @ np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
-        return Segment(body, rotation(self._tree.bodies[body], self._tree.state).T @ axes)
+        return Segment(body, self._tree.poses[body][0].T @ axes)
 
     def _name_bodies(self, suffix: str = "", **found: str | None) -> None:
         for role, body in found.items():
-            if name := role + suffix if role + suffix in self._parts["bodies"] else body:
+            if name := role + suffix if role + suffix in self._skeleton.masses else body:
                 self.bodies[role + suffix] = name
 
     def _name_joints(self, suffix: str = "", **found: str | None) -> None:
         """`found` gives the body under each joint."""
         for role, body in found.items():
-            joint = body and self._tree.joint[body].getName()
-            if name := role + suffix if role + suffix in self._parts["joints"] else joint:
+            joint = body and self._tree.joint[body]
+            if name := role + suffix if role + suffix in self._skeleton.joints else joint:
                 self.joints[role + suffix] = name

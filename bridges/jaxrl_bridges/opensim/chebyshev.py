@@ -61,6 +61,7 @@ def tableau(stages: int, step: float) -> np.ndarray:
     return np.insert(step * rows[1:], 0, 1, axis=1)
 
 
+@np.errstate(over="ignore")  # a step that blows up is tried again
 def _attempt(
     slope: Slope, before: np.ndarray, rate: np.ndarray, stages: int, step: float, forced: bool
 ) -> tuple[np.ndarray, np.ndarray] | None:

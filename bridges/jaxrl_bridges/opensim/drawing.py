@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from jaxrl_bridges.opensim.library import opensim
-from jaxrl_bridges.opensim.readout import body_of, sphere_centre, xyz
-from jaxrl_bridges.opensim.simulation import STEP_SECONDS, Simulation
+from jaxrl_bridges.opensim.skeleton import BodyPoses
+from jaxrl_bridges.opensim.view import StateView
 
 WIDTH, HEIGHT, KEY_HEIGHT = 640, 480, 24
 VIEW = np.array([WIDTH // 2, HEIGHT - KEY_HEIGHT])  # pixels, of each of the two
@@ -18,20 +17,23 @@ SLACK, TENSE = (110, 150, 225), (220, 35, 35)
 
 
 class Stroke(NamedTuple):
-    points: list[list[float]]  # in the world; one point is a ball
+    points: list[Any]  # in the world; one point is a ball
     radius: float  # metres
     colour: tuple[int, ...]
 
 
-def draw(sim: Simulation, target: np.ndarray) -> np.ndarray:
+def draw(sim: StateView, target: np.ndarray, seconds: float) -> np.ndarray:
     """(HEIGHT, WIDTH, 3) uint8. Muscles go from blue to red as they activate."""
-    strokes = _muscles(sim) + _skeleton(sim)
+    poses = {x: (sim.axes(x), np.array(sim.read("body_pos", x))) for x in sim.skeleton.masses}
+    poses["ground"] = np.eye(3), np.zeros(3)
+    strokes = _muscles(sim) + _skeleton(sim, poses)
     walker = "pelvis" in sim.anatomy.bodies
     if walker:
         x, _, z = sim.read("body_pos", sim.anatomy.pelvis)
         centre, span = np.array([x, 0.88, z]), 2.1
     else:
-        centre, span = np.array(_joint_positions(sim)[0][1]) - [0, 0.1, 0], 1.5
+        first = next(iter(sim.skeleton.joints.values()))
+        centre, span = first.pivot.in_world(poses) - [0, 0.1, 0], 1.5
     if walker and target.size == 3:
         above = centre + np.array([0, 0.88, 0])
         tip = (above + 0.3 * target).tolist()
@@ -41,7 +43,7 @@ def draw(sim: Simulation, target: np.ndarray) -> np.ndarray:
     picture.paste(_view(strokes, centre, span, (0, 0, -1), walker), (WIDTH // 2, 0))
     pen = ImageDraw.Draw(picture)
     pen.line([WIDTH // 2, 0, WIDTH // 2, HEIGHT - KEY_HEIGHT], GROUND)
-    pen.text((10, 8), f"side   {sim.moment.steps * STEP_SECONDS:.2f} s", TEXT, font_size=14)
+    pen.text((10, 8), f"side   {seconds:.2f} s", TEXT, font_size=14)
     pen.text((WIDTH // 2 + 10, 8), "front", TEXT, font_size=14)
     key = {PROSTHESIS: "prosthesis", FAR_BONE: "left side", TARGET: "target" + walker * " velocity"}
     drawn = {stroke.colour for stroke in strokes}
@@ -84,38 +86,24 @@ def _view(
     return picture.reduce(OVERSAMPLING)
 
 
-def _joint_positions(sim: Simulation) -> list[tuple[str, list[float], str]]:
-    """Each joint's parent body, position and child body."""
-    return [
-        (
-            body_of(joint.getParentFrame()),
-            xyz(joint.getChildFrame().getPositionInGround(sim.state)),
-            body_of(joint.getChildFrame()),
-        )
-        for joint in sim.parts["joint_objects"].values()
-    ]
-
-
-def _skeleton(sim: Simulation) -> list[Stroke]:
+def _skeleton(sim: StateView, poses: BodyPoses) -> list[Stroke]:
     """A bone runs from a body's own joint to each joint, marker and contact sphere on it.
 
     On a body with none of those, it runs to the centre of mass.
     """
-    joints, state = _joint_positions(sim), sim.state
-    roots = {child: point for _, point, child in joints}
-    ends = [(parent, point, 0.0) for parent, point, _ in joints]
-    for marker in sim.parts["markers"].values():
-        body = body_of(marker.getParentFrame())
-        ends.append((body, xyz(marker.getLocationInGround(state)), 0.0))
-    for sphere in sim.parts["spheres"].values():
-        ends.append((body_of(sphere.getFrame()), sphere_centre(sphere, state), sphere.getRadius()))
-    for body in sorted(roots.keys() - {end[0] for end in ends}):
-        part = sim.parts["bodies"][body]
-        ends.append((body, xyz(part.findStationLocationInGround(state, part.getMassCenter())), 0.0))
+    parts = sim.skeleton
+    roots = {joint.pivot.body: joint.pivot.in_world(poses) for joint in parts.joints.values()}
+    ends = [(joint.parent, roots[joint.pivot.body], 0.0) for joint in parts.joints.values()]
+    ends += [
+        (x.body, x.in_world(poses), x.radius) for x in (*parts.markers.values(), *parts.spheres)
+    ]
+    for body in sorted(parts.centres.keys() - {end[0] for end in ends}):
+        ends.append((body, parts.centres[body].in_world(poses), 0.0))
     strokes, left = [], {*sim.anatomy.legs.get("l", []), *(b for b in roots if b.endswith("_l"))}
+    artificial = sim.anatomy.prosthesis
     for body, point, radius in sorted(ends, key=lambda end: end[0] not in left):
         if body in roots and body not in sim.anatomy.root_bodies:
-            colour = PROSTHESIS if "pros" in body else FAR_BONE if body in left else BONE
+            colour = PROSTHESIS if body in artificial else FAR_BONE if body in left else BONE
             strokes += [
                 Stroke([roots[body], point], 0.012, colour),
                 Stroke([point], radius, colour),
@@ -127,13 +115,10 @@ def _skeleton(sim: Simulation) -> list[Stroke]:
     return strokes
 
 
-def _muscles(sim: Simulation) -> list[Stroke]:
+def _muscles(sim: StateView) -> list[Stroke]:
     strokes = []
-    for muscle in sim.parts["muscles"].values():
-        if not (path := opensim().GeometryPath.safeDownCast(muscle.getPath())):
-            continue  # a path that is a fitted function has a length, but no points
-        active = [point for point in path.getPathPointSet() if point.isActive(sim.state)]
-        points = [xyz(point.getLocationInGround(sim.state)) for point in active]
-        colour = SLACK + np.subtract(TENSE, SLACK) * np.clip(muscle.getActivation(sim.state), 0, 1)
+    levels = dict(zip(sim.skeleton.muscles, sim.each("muscles", "getActivation"), strict=True))
+    for name, points in sim.muscle_paths().items():
+        colour = SLACK + np.subtract(TENSE, SLACK) * np.clip(levels[name], 0, 1)
         strokes.append(Stroke(points, 0.004, tuple(colour.astype(int).tolist())))
     return strokes

@@ -2,20 +2,18 @@
 
 import math
 import os
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl_bridges.opensim import integrators, pelvis
-from jaxrl_bridges.opensim.gait import GaitPotential, shaping
+from jaxrl_bridges.opensim import integrators
 from jaxrl_bridges.opensim.library import model_path
+from jaxrl_bridges.opensim.readout import find_parts, skeleton_of
+from jaxrl_bridges.opensim.rules import Rules, check_choice
 from jaxrl_bridges.opensim.simulation import STEP_SECONDS, Moment, Simulation, load_osim
-from jaxrl_bridges.opensim.tasks import Task, Walker, task_named
-
-OBSERVATIONS = ("flat", "osim-rl", "dict", "relative")
+from jaxrl_bridges.opensim.tasks import Task
 
 
 class Snapshot(NamedTuple):
@@ -36,19 +34,9 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
     Args:
         task: one of `NAMES`, or your own `Task`.
         model_file: a .osim file to use in place of the task's own.
-        planar, prosthetic: choose among the four models of the Prosthetics tasks.
         fidelity: "reference" integrates as osim-rl does, and "fast" less exactly.
-        action_repeat: steps of 0.01 s that an action lasts. Their rewards add up.
-        observation: "osim-rl" is its flat vector, "flat" the same and then any target that it
-            lacks, "dict" its state dictionary, and "relative" the view from the pelvis.
-        features: append accelerations and turning rates.
-        reward: "challenge", or else "speed" for Prosthetics and "distance" for the arm.
-        reward_scale: multiplies the reward, shaping included.
-        gait: shape toward "synthetic", a file, or files by speed in m/s.
-        gait_weight: the potential of a perfect pose, by default 10.
-        gait_aspect: width over height of a video whose keypoints are fractions of the frame.
-        gamma: the learner's discount, which `gait` needs.
         render_mode: "rgb_array" lets `render` draw.
+        options: those of `Rules`, which shape the actions, observations and rewards.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 100}  # noqa: RUF012
@@ -58,50 +46,15 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         task: str | Task,
         *,
         model_file: str | os.PathLike[str] | None = None,
-        planar: bool | None = None,
-        prosthetic: bool | None = None,
         fidelity: str = "reference",
-        action_repeat: int = 1,
-        observation: str = "flat",
-        features: bool = False,
-        reward: str = "challenge",
-        reward_scale: float = 1.0,
-        gait: Any = None,
-        gait_weight: float | None = None,
-        gait_aspect: float | None = None,
-        gamma: float | None = None,
         render_mode: str | None = None,
+        **options: Any,
     ) -> None:
-        switches = {"planar": planar, "prosthetic": prosthetic}
-        variant = {name: value for name, value in switches.items() if value is not None}
-        for name, value in (variant | {"features": features}).items():
-            _choose(name, value, (False, True))
-        if variant and (model_file or isinstance(task, Task)):
-            raise ValueError("planar and prosthetic choose among osim-rl's own models: drop them")
-        self.task = task if isinstance(task, Task) else task_named(task, **variant)
-        _choose("fidelity", fidelity, ("reference", "fast"))
-        _choose("observation", observation, OBSERVATIONS)
-        _choose("reward", reward, self.task.rewards)
-        _choose("render_mode", render_mode, (None, "rgb_array"))
-        _within("action_repeat", action_repeat, 1, self.task.steps, Integral)
-        _within("reward_scale", reward_scale, 1e-9, 1e9)
-        if features and observation in ("osim-rl", "dict"):
-            raise ValueError('features go with the observations "flat" and "relative"')
-        of_gait = {"gait_weight": gait_weight, "gait_aspect": gait_aspect, "gamma": gamma}
-        if gait is None and (idle := [name for name, x in of_gait.items() if x is not None]):
-            raise ValueError(f"{idle[0]} has no effect without gait: give a gait, or drop it")
-        gait_weight = 10.0 if gait_weight is None else gait_weight
-        if gait is not None:
-            if not isinstance(self.task, Walker):
-                raise ValueError("gait is for tasks on two legs")
-            _within("gait_weight", gait_weight, 0, 1e9)
-            _within("gamma, the learner's discount, which gait needs,", gamma, 0, 1)
-        self._gait = None if gait is None else GaitPotential(gait, gait_aspect)
-        self._gait_weight, self._gamma, self._scale = gait_weight, gamma or 0.0, reward_scale
-        self._own_reward = None if reward == "challenge" else getattr(self.task, f"{reward}_reward")
-        self._repeat, self._observation, self._features = action_repeat, observation, features
-        self.render_mode = render_mode
-        self.metadata = self.metadata | {"render_fps": 1 / (STEP_SECONDS * action_repeat)}
+        self._rules = rules = Rules(task, model_file is not None, **options)
+        check_choice("fidelity", fidelity, ("reference", "fast"))
+        check_choice("render_mode", render_mode, (None, "rgb_array"))
+        self.task, self.render_mode = rules.task, render_mode
+        self.metadata = self.metadata | {"render_fps": 1 / (STEP_SECONDS * rules.repeat)}
 
         # A subclass does not inherit the task's integrator, as it may change the model.
         fast = vars(type(self.task)).get("fast_integrator") if model_file is None else None
@@ -111,8 +64,13 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
             model_file = model_path(self.task.model_file)
         model = load_osim(model_file)
         self.task.prepare(model)
+        state = model.initSystem()
+        for name, value in self.task.fit(skeleton_of(model, find_parts(model), state)).items():
+            model.getCoordinateSet().get(name).setDefaultValue(value)
         self.sim = Simulation(model, fast if fidelity == "fast" else integrators.REFERENCE)
-        self.action_space = spaces.Box(*np.array([self.sim.low, self.sim.high], np.float32))
+        self.action_space = spaces.Box(
+            *rules.action_bounds(self.sim.skeleton, self.sim.low, self.sim.high)
+        )
         self._begin(self.task.targets(np.random.default_rng(0)))
         self.observation_space = _space_of(self._observe())
         self._potential()  # a model that lacks a part fails here, and not in mid-run
@@ -166,16 +124,15 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
             raise ValueError(f"an action is {len(sim.low)} finite numbers: got {action.tolist()}")
         before, start = self._potential(), task.progress(sim)
         score, own, fell, failed = 0.0, 0.0, False, False
-        for _ in range(min(self._repeat, task.steps - sim.moment.steps)):
+        for _ in range(min(self._rules.repeat, task.steps - sim.moment.steps)):
             if failed := not sim.advance(action):
                 break
-            score += task.reward(sim, self.target)
-            own += self._own_reward(sim, self.target) if self._own_reward else 0.0
-            if fell := task.fallen(sim):
+            challenge, chosen = self._rules.earnings(sim, self.target)
+            score, own = score + challenge, own + chosen
+            if fell := bool(task.fallen(sim)):
                 break
         score += task.progress(sim) - start
-        bonus = shaping(before, self._potential(), self._gamma, fell)
-        reward = self._scale * ((own if self._own_reward else score) + bonus)
+        reward = self._rules.reward(score, own, before, self._potential(), fell)
         truncated = not fell and (failed or sim.moment.steps == task.steps)
         self._in_episode = not (fell or truncated)
         return self._observe(), float(reward), fell, truncated, self._info(score, failed)
@@ -213,7 +170,8 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         """A (480, 640, 3) uint8 picture of the skeleton and its muscles, drawn on the CPU."""
         from jaxrl_bridges.opensim.drawing import draw
 
-        return draw(self.sim, self.target) if self.render_mode else None
+        seconds = self.sim.moment.steps * STEP_SECONDS
+        return draw(self.sim, self.target, seconds) if self.render_mode else None
 
     def _begin(self, targets: np.ndarray) -> None:
         self._targets, self._in_episode = targets, True
@@ -221,41 +179,15 @@ class OpenSimEnv(gymnasium.Env[Any, np.ndarray]):
         self.task.begin(self.sim, self.target)
 
     def _observe(self) -> Any:
-        sim, task, target = self.sim, self.task, self.target
-        if self._observation == "dict":
-            return _arrays(self.get_state_desc())
-        if self._observation == "relative":
-            obs = task.relative(sim, target)
-        else:
-            added = task.unobserved_target(target) if self._observation == "flat" else []
-            obs = np.array(task.observe(sim, target) + added, float)
-        return np.append(obs, task.features(sim)) if self._features else obs
+        return self._rules.observe(self.sim, self.target)
 
     def _potential(self) -> float:
-        if self._gait is None:
-            return 0.0
-        return self._gait_weight * self._gait(pelvis.leg_pose(self.sim), self.target)
+        return self._rules.potential(self._rules.shaped_pose(self.sim), self.target)
 
     def _info(self, score: float, failed: bool) -> dict[str, float]:
-        shared = {"unshaped_reward": float(score), "failed": float(failed)}
-        return self.task.info(self.sim, self.target) | shared
-
-
-def _choose(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
-def _within(name: str, value: Any, low: float, high: float, kind: Any = Real) -> None:
-    if isinstance(value, bool) or not (isinstance(value, kind) and low <= value <= high):
-        what = "a whole number" if kind is Integral else "a number"
-        raise ValueError(f"{name} must be {what} from {low:g} to {high:g}, not {value!r}")
-
-
-def _arrays(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _arrays(part) for key, part in value.items() if part != {}}
-    return np.array(value, float)
+        own = self.task.info(self.sim, self.task.goal(self.target))
+        shared = {"unshaped_reward": score, "failed": failed}
+        return {key: float(value) for key, value in (own | shared).items()}
 
 
 def _space_of(obs: Any) -> spaces.Space[Any]:

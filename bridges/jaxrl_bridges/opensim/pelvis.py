@@ -1,16 +1,13 @@
 """A walker as seen from its own pelvis: the same wherever it stands and whichever way it faces."""
 
-import math
-
 import numpy as np
 
-from jaxrl_bridges.opensim.readout import rotation
-from jaxrl_bridges.opensim.simulation import Simulation
+from jaxrl_bridges.opensim.view import StateView
 
 SLOW_SPEED = 0.1  # m/s; below this a path has hardly a direction, and its turning rate fades out
 
 
-def relative(sim: Simulation, target: np.ndarray) -> np.ndarray:
+def relative(sim: StateView, target: np.ndarray) -> np.ndarray:
     """Posture, motion, muscles and the target velocity, in axes that follow the heading."""
     axes, pelvis = _pelvis_axes(sim), sim.anatomy.pelvis
     others = [name for name in _bodies(sim) if name != pelvis]
@@ -30,10 +27,13 @@ def relative(sim: Simulation, target: np.ndarray) -> np.ndarray:
     )
     joints = [
         value
-        for name, joint in sim.parts["joints"].items()
-        for coordinate in joint
-        if name not in sim.anatomy.root_joints and not coordinate.getDefaultLocked()
-        for value in (coordinate.getValue(sim.state), coordinate.getSpeedValue(sim.state))
+        for name, joint in sim.skeleton.joints.items()
+        if name not in sim.anatomy.root_joints
+        for coordinate, *values in zip(
+            joint.coordinates, sim.read("joint_pos", name), sim.read("joint_vel", name), strict=True
+        )
+        if coordinate not in sim.skeleton.locked
+        for value in values
     ]
     muscles = sim.each("muscles", "getActivation") + sim.each("muscles", "getNormalizedFiberLength")
     return np.concatenate(
@@ -41,7 +41,7 @@ def relative(sim: Simulation, target: np.ndarray) -> np.ndarray:
     )
 
 
-def features(sim: Simulation) -> np.ndarray:
+def features(sim: StateView) -> np.ndarray:
     """Each body's acceleration, then the turning rates of the pelvis and of the walker's path."""
     vx, _, vz = sim.read("misc", "mass_center_vel")
     ax, _, az = centre = sim.read("misc", "mass_center_acc")
@@ -51,7 +51,7 @@ def features(sim: Simulation) -> np.ndarray:
     return np.append(np.array(accelerations) @ _heading_axes(_pelvis_axes(sim)), turning)
 
 
-def leg_pose(sim: Simulation) -> np.ndarray:
+def leg_pose(sim: StateView) -> np.ndarray:
     """The angles (4,) of both thighs and shanks, as in a row of a reference gait.
 
     They are measured on the bodies, so it does not matter how the model defines its coordinates.
@@ -61,26 +61,34 @@ def leg_pose(sim: Simulation) -> np.ndarray:
             "gait needs two legs, each with a hip and a knee, and the model lacks them"
         )
     pelvis, angles = _pelvis_axes(sim), []
+    pitch = np.arcsin(np.minimum(np.maximum(pelvis[1, 0], -1.0), 1.0))
     for side in "lr":
-        above, angle = pelvis, math.asin(np.clip(pelvis[1, 0], -1, 1))
+        above, angle = pelvis, pitch
         for body, upright in sim.anatomy.segments[side]:
-            axes = rotation(sim.parts["bodies"][body], sim.state) @ upright
+            axes = sim.axes(body) @ upright
             back, up, _ = axes[:, 1] @ above * [-1, 1, 1]
-            above, angle = axes, angle + math.atan2(back, up)
+            above, angle = axes, angle + np.arctan2(back, up)
             angles.append(angle)
     return np.array(angles[::2] + angles[1::2])
 
 
-def _bodies(sim: Simulation) -> list[str]:
-    return [name for name in sim.parts["bodies"] if name not in sim.anatomy.root_bodies]
+def leg_rates(sim: StateView) -> np.ndarray:
+    """How fast (4,) the segments of `leg_pose` swing forward, in radians a second."""
+    right = _pelvis_axes(sim)[:, 2]
+    legs = zip(*(sim.anatomy.segments[side] for side in "lr"), strict=True)
+    return np.array([sim.read("body_vel_rot", x.body) for pair in legs for x in pair]) @ right
 
 
-def _pelvis_axes(sim: Simulation) -> np.ndarray:
-    return rotation(sim.parts["bodies"][sim.anatomy.pelvis], sim.state)
+def _bodies(sim: StateView) -> list[str]:
+    return [name for name in sim.skeleton.masses if name not in sim.anatomy.root_bodies]
+
+
+def _pelvis_axes(sim: StateView) -> np.ndarray:
+    return sim.axes(sim.anatomy.pelvis)
 
 
 def _heading_axes(axes: np.ndarray) -> np.ndarray:
     """(3, 3) with the columns forward, up and right. The hips' axis stays level in a stoop."""
-    heading = math.atan2(axes[0, 2], axes[2, 2])
-    cos, sin = math.cos(heading), math.sin(heading)
+    size = np.maximum(np.sqrt(axes[0, 2] ** 2 + axes[2, 2] ** 2), 1e-12)
+    cos, sin = axes[2, 2] / size, axes[0, 2] / size
     return np.array([[cos, 0, sin], [0, 1, 0], [-sin, 0, cos]])

@@ -1,11 +1,12 @@
 """How each entry of osim-rl's state dictionary is read from OpenSim."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxrl_bridges.opensim.library import opensim
+from jaxrl_bridges.opensim.skeleton import Articulation, BodyPoint, BodyPoses, Skeleton
 
 Parts = dict[str, dict[str, Any]]  # by kind, and then by name
 CLASSES = {
@@ -52,13 +53,51 @@ def find_parts(model: Any) -> Parts:
     return parts
 
 
+def skeleton_of(model: Any, parts: Parts, state: Any) -> Skeleton:
+    """The skeleton of an `opensim.Model`, given its `parts` and a `state` in its default pose."""
+    state, coordinates = opensim().State(state), parts["coordinates"]
+    defaults = {name: part.getValue(state) for name, part in coordinates.items()}
+    for part in coordinates.values():
+        part.setLocked(state, False)
+        part.setClamped(state, False)  # nothing holds the ranges in a simulation
+
+    def pose(values: Mapping[str, float]) -> BodyPoses:
+        for name, value in {**defaults, **values}.items():
+            coordinates[name].setValue(state, value, False)
+        model.realizePosition(state)
+        return {
+            name: (rotation(body, state), np.array(xyz(body.getPositionInGround(state))))
+            for name, body in (parts["bodies"] | {"ground": model.getGround()}).items()
+        }
+
+    def point(frame: Any, location: Any, radius: float = 0.0) -> BodyPoint:
+        on_body = frame.findTransformInBaseFrame().shiftFrameStationToBase(location)
+        return BodyPoint(body_of(frame), np.array(xyz(on_body)), radius)
+
+    def articulation(name: str, joint: Any) -> Articulation:
+        names = tuple(part.getName() for part in parts["joints"][name])
+        pivot = point(joint.getChildFrame(), opensim().Vec3(0))
+        return Articulation(body_of(joint.getParentFrame()), pivot, names)
+
+    return Skeleton(
+        {name: body.getMass() for name, body in parts["bodies"].items()},
+        {name: point(body, body.getMassCenter()) for name, body in parts["bodies"].items()},
+        {name: articulation(name, joint) for name, joint in parts["joint_objects"].items()},
+        defaults,
+        frozenset(name for name, part in coordinates.items() if part.getDefaultLocked()),
+        {name: point(x.getParentFrame(), x.get_location()) for name, x in parts["markers"].items()},
+        tuple(
+            point(x.getFrame(), x.get_location(), x.getRadius()) for x in parts["spheres"].values()
+        ),
+        tuple(parts["muscles"]),
+        pose,
+    )
+
+
 def body_of(frame: Any) -> str:
-    """The name of the body, or the ground, that a frame is fixed to."""
-    return frame.findBaseFrame().getName()
-
-
-def sphere_centre(sphere: Any, state: Any) -> list[float]:
-    return xyz(sphere.getFrame().findStationLocationInGround(state, sphere.get_location()))
+    """The name of the body that a frame is fixed to, or else "ground"."""
+    base = frame.findBaseFrame()
+    return "ground" if opensim().Ground.safeDownCast(base) else base.getName()
 
 
 def xyz(vector: Any) -> list[float]:

@@ -11,6 +11,7 @@ from jaxrl_bridges.opensim import integrators, readout
 from jaxrl_bridges.opensim.anatomy import Anatomy
 from jaxrl_bridges.opensim.chebyshev import DIVERGED
 from jaxrl_bridges.opensim.library import opensim
+from jaxrl_bridges.opensim.skeleton import Skeleton
 
 STEP_SECONDS = 0.01
 MAX_MODEL_BYTES = 2**26
@@ -46,7 +47,7 @@ def load_osim(path: str | os.PathLike[str]) -> Any:
 
 
 class Simulation:
-    """A model that advances by 0.01 s at a time.
+    """A model that advances by 0.01 s at a time in OpenSim. It is a `StateView`.
 
     Args:
         model: an `opensim.Model`.
@@ -72,9 +73,14 @@ class Simulation:
         self.reset()
 
     @functools.cached_property
+    def skeleton(self) -> Skeleton:
+        """The model's parts, as plain numbers."""
+        return readout.skeleton_of(self.model, self.parts, self._start)
+
+    @functools.cached_property
     def anatomy(self) -> Anatomy:
         """Which parts are the pelvis, the legs and so on."""
-        return Anatomy(self.model, self.parts, self._start)
+        return Anatomy(self.skeleton)
 
     def _find_controls(self) -> None:
         api, muscles = self._api, list(self.parts["muscles"].values())
@@ -182,6 +188,22 @@ class Simulation:
     def each(self, kind: str, method: str) -> list[float]:
         """One number for each part of a kind, as in `each("muscles", "getActivation")`."""
         return [getattr(part, method)(self.state) for part in self.parts[kind].values()]
+
+    def axes(self, body: str) -> np.ndarray:
+        """(3, 3), whose columns are the body's axes."""
+        return readout.rotation(self.parts["bodies"][body], self.state)
+
+    def muscle_paths(self) -> dict[str, list[Any]]:
+        """The points (3,) that each muscle passes through. A fitted path has none."""
+        return {
+            name: [
+                readout.xyz(point.getLocationInGround(self.state))
+                for point in path.getPathPointSet()
+                if point.isActive(self.state)
+            ]
+            for name, muscle in self.parts["muscles"].items()
+            if (path := self._api.GeometryPath.safeDownCast(muscle.getPath()))
+        }
 
     def _begin(self, state: Any, steps: int, controls: np.ndarray) -> None:
         state.setTime(STEP_SECONDS * steps)

@@ -7,7 +7,15 @@ from jaxrl_bridges.opensim.tasks.arm import Reaching
 from jaxrl_bridges.opensim.tasks.base import Task
 from jaxrl_bridges.opensim.tasks.walkers import Prosthetics, ProstheticsRound2, Running, Walker
 
-__all__ = ["Arm", "Prosthetics", "ProstheticsRound2", "Run", "Task", "Walker", "look_up"]
+__all__ = [
+    "Prosthetics",
+    "ProstheticsRound2",
+    "Reaching",
+    "Running",
+    "Task",
+    "Walker",
+    "task_named",
+]
 
 
 def task_named(name: str, **variant: bool) -> Task:

@@ -5,48 +5,54 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_bridges.opensim import integrators
+from jaxrl_bridges.opensim import integrators, pelvis
 from jaxrl_bridges.opensim.anatomy import Anatomy
-from jaxrl_bridges.opensim.library import opensim
-from jaxrl_bridges.opensim.readout import find_parts, sphere_centre
-from jaxrl_bridges.opensim.simulation import Simulation
+from jaxrl_bridges.opensim.gait import walking_likeness
+from jaxrl_bridges.opensim.skeleton import Skeleton
 from jaxrl_bridges.opensim.tasks.base import Task, read_joints
+from jaxrl_bridges.opensim.view import StateView
 
 FALL_HEIGHT = 0.6  # metres, of the pelvis
 FEET = ("toes_l", "toes_r", "talus_l", "talus_r")
 SLOWEST_TARGET = 0.5  # m/s; the speed reward divides by no less
+WALK_WEIGHTS = {
+    "upright": 0.5,  # falls off as the pelvis leans
+    "near_target": 0.8,  # these two fall off with the velocity's error, slowly and fast
+    "on_target": 0.6,
+    "facing": 0.2,  # the cosine between the pelvis's forward axis and the target
+    "stride": 1.0,  # the legs' likeness to the synthetic gait
+    "effort": -0.015,  # the sum of the squared activations
+}
 
 
 class Walker(Task):
     """A task on two legs. Its target is a velocity (3,), if it has one."""
 
-    def prepare(self, model: Any) -> None:
+    def fit(self, skeleton: Skeleton) -> dict[str, float]:
         """Stand the model on the floor if it would start fallen, as one at the origin does."""
-        state, parts = opensim().State(model.getWorkingState()), find_parts(model)
-        anatomy = Anatomy(model, parts, state)
-        pelvis = parts["bodies"][anatomy.pelvis]
-
-        def height(body: Any) -> float:
-            model.realizePosition(state)
-            return body.getPositionInGround(state).get(1)
-
-        if (start := height(pelvis)) >= FALL_HEIGHT:
-            return
-        soles = [sphere_centre(s, state)[1] - s.getRadius() for s in parts["spheres"].values()]
-        rise = -min(soles or map(height, parts["bodies"].values()))
-        for coordinate in (c for name in anatomy.root_joints for c in parts["joints"][name]):
-            value = coordinate.getValue(state)
-            coordinate.setValue(state, value + rise, False)
-            if math.isclose(height(pelvis), start + rise) and start + rise >= FALL_HEIGHT:
-                return coordinate.setDefaultValue(value + rise)
-            coordinate.setValue(state, value, False)
+        anatomy, poses = Anatomy(skeleton), skeleton.pose({})
+        self._start = poses[anatomy.pelvis][1]
+        if self._start[1] >= FALL_HEIGHT:
+            return {}
+        rise = -skeleton.lowest(poses)
+        for name in (
+            c for joint in anatomy.root_joints for c in skeleton.joints[joint].coordinates
+        ):
+            raised = {name: skeleton.defaults[name] + rise}
+            height = skeleton.pose(raised)[anatomy.pelvis][1][1]
+            lifts = name not in skeleton.locked and math.isclose(height, self._start[1] + rise)
+            if lifts and height >= FALL_HEIGHT:
+                return raised
         raise ValueError(f"the model's pelvis starts under {FALL_HEIGHT} m, which counts as a fall")
 
-    def fallen(self, sim: Simulation) -> bool:
-        return bool(sim.read("body_pos", sim.anatomy.pelvis)[1] < FALL_HEIGHT)
+    def fallen(self, sim: StateView) -> bool:
+        return sim.read("body_pos", sim.anatomy.pelvis)[1] < FALL_HEIGHT
 
-    def info(self, sim: Simulation, target: np.ndarray) -> dict[str, float]:
-        return {"fall": float(self.fallen(sim))}
+    def info(self, sim: StateView, goal: np.ndarray) -> dict[str, float]:
+        x, _, z = sim.read("body_pos", sim.anatomy.pelvis) - self._start
+        vx, _, vz = sim.read("body_vel", sim.anatomy.pelvis)
+        travel = {"distance": np.sqrt(x * x + z * z), "speed": np.sqrt(vx * vx + vz * vz)}
+        return {"fall": self.fallen(sim)} | travel
 
 
 class Running(Walker):
@@ -55,7 +61,7 @@ class Running(Walker):
     model_file = "gait9dof18musc.osim"
     fast_integrator = integrators.BOUNDED_EULER
 
-    def observe(self, sim: Simulation, target: np.ndarray) -> list[float]:
+    def observe(self, sim: StateView, target: np.ndarray) -> list[float]:
         legs = _joint_names(sim, "hip_l", "hip_r", "knee_l", "knee_r", "ankle_l", "ankle_r")
         values = read_joints(sim, (*sim.anatomy.root_joints, *legs), ("joint_pos", "joint_vel"))
         for body in map(sim.anatomy.bodies.get, ("head", "pelvis", "torso", *FEET)):
@@ -63,10 +69,10 @@ class Running(Walker):
         values += sim.read("misc", "mass_center_pos") + sim.read("misc", "mass_center_vel")
         return values + [0.0] * 5  # where the 2017 challenge had muscle strengths and obstacles
 
-    def progress(self, sim: Simulation) -> float:
+    def progress(self, sim: StateView) -> float:
         return sim.read("body_pos", sim.anatomy.pelvis)[0]
 
-    def reward(self, sim: Simulation, target: np.ndarray) -> float:
+    def reward(self, sim: StateView, target: np.ndarray) -> float:
         return 0.0
 
 
@@ -75,7 +81,7 @@ class Prosthetics(Walker):
 
     steps = 300
     fast_integrator = integrators.CHEBYSHEV
-    rewards = ("challenge", "speed")
+    rewards = ("challenge", "speed", "walk")
 
     def __init__(self, planar: bool = False, prosthetic: bool = True) -> None:
         version = "pros_20180507" if prosthetic else "20170320"
@@ -84,7 +90,7 @@ class Prosthetics(Walker):
     def targets(self, rng: np.random.Generator) -> np.ndarray:
         return np.tile([3.0, 0.0, 0.0], (self.steps + 1, 1))
 
-    def observe(self, sim: Simulation, target: np.ndarray) -> list[float]:
+    def observe(self, sim: StateView, target: np.ndarray) -> list[float]:
         origin = _side_view(sim, sim.anatomy.pelvis)
         values = origin[1:]
         for body in map(sim.anatomy.bodies.get, ("head", "torso", *FEET)):
@@ -99,19 +105,33 @@ class Prosthetics(Walker):
             sim, "ankle_l", "ankle_r", "back", "hip_l", "hip_r", "knee_l", "knee_r"
         )
         values += read_joints(sim, joints)
-        for name in sorted(sim.parts["muscles"]):
+        for name in sorted(sim.skeleton.muscles):
             muscle = sim.read("muscles", name)
             values += [muscle["activation"], muscle["fiber_length"], muscle["fiber_velocity"]]
         x, y, _ = sim.read("misc", "mass_center_pos")
         values += [x - origin[0], y - origin[1]]
         return values + sim.read("misc", "mass_center_vel") + sim.read("misc", "mass_center_acc")
 
-    def reward(self, sim: Simulation, target: np.ndarray) -> float:
+    def reward(self, sim: StateView, target: np.ndarray) -> float:
         return 9 - (sim.read("body_vel", sim.anatomy.pelvis)[0] - target[0]) ** 2
 
-    def speed_reward(self, sim: Simulation, target: np.ndarray) -> float:
+    def speed_reward(self, sim: StateView, target: np.ndarray) -> float:
         """1 - |target - v|^2 / |target|^2, which is 1 on target and 0 at a standstill."""
-        return 1 - _squared_error(sim, target) / max(target @ target, SLOWEST_TARGET**2)
+        return 1 - _squared_error(sim, target) / np.maximum(target @ target, SLOWEST_TARGET**2)
+
+    def walk_reward(self, sim: StateView, target: np.ndarray) -> float:
+        """Pays for keeping to the target velocity with a human stride. See `WALK_WEIGHTS`."""
+        error, axes = _squared_error(sim, target), sim.axes(sim.anatomy.pelvis)
+        speed = np.maximum(np.sqrt(target @ target), SLOWEST_TARGET)
+        terms = {
+            "upright": np.exp((axes[1, 1] - 1) / 0.05),
+            "near_target": np.exp(-error / 0.8),
+            "on_target": np.exp(-error / 0.1),
+            "facing": axes[:, 0] @ target / speed,
+            "stride": walking_likeness(pelvis.leg_pose(sim), pelvis.leg_rates(sim), speed),
+            "effort": _effort(sim),
+        }
+        return sum(weight * terms[name] for name, weight in WALK_WEIGHTS.items())
 
 
 class ProstheticsRound2(Prosthetics):
@@ -130,26 +150,29 @@ class ProstheticsRound2(Prosthetics):
     def unobserved_target(self, target: np.ndarray) -> list[float]:
         return [target[0], target[2]]
 
-    def describe(self, sim: Simulation, target: np.ndarray) -> dict[str, Any]:
+    def describe(self, sim: StateView, target: np.ndarray) -> dict[str, Any]:
         return sim.describe() | {"target_vel": target.tolist()}
 
-    def reward(self, sim: Simulation, target: np.ndarray) -> float:
-        effort = sum(x * x for x in sim.each("muscles", "getActivation"))
-        return 10 - _squared_error(sim, target) - 0.001 * effort
+    def reward(self, sim: StateView, target: np.ndarray) -> float:
+        return 10 - _squared_error(sim, target) - 0.001 * _effort(sim)
 
 
-def _joint_names(sim: Simulation, *roles: str) -> tuple[str, ...]:
+def _joint_names(sim: StateView, *roles: str) -> tuple[str, ...]:
     """The model's names for those of these joints that it has."""
     return tuple(filter(None, map(sim.anatomy.joints.get, roles)))
 
 
-def _side_view(sim: Simulation, body: str) -> list[float]:
+def _side_view(sim: StateView, body: str) -> list[float]:
     """Position, velocity and acceleration in x and y, and then the same three about z."""
     groups = ("body_pos", "body_vel", "body_acc")
     linear = [x for group in groups for x in sim.read(group, body)[:2]]
     return linear + [sim.read(f"{group}_rot", body)[2] for group in groups]
 
 
-def _squared_error(sim: Simulation, target: np.ndarray) -> float:
+def _effort(sim: StateView) -> float:
+    return sum(x * x for x in sim.each("muscles", "getActivation"))
+
+
+def _squared_error(sim: StateView, target: np.ndarray) -> float:
     forward, _, sideways = sim.read("body_vel", sim.anatomy.pelvis)
     return (forward - target[0]) ** 2 + (sideways - target[2]) ** 2
