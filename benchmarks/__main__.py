@@ -7,6 +7,7 @@ BENCHMARKS = {
     "fidelity": "Assistive Gym's returns at both fidelities under a scripted controller",
     "native": "the JAX assistive tasks against Assistive Gym: speed, returns and stability",
     "opensim": "the OpenSim bridge against osim-rl, and DDPG on it against Stable-Baselines3",
+    "musculoskeletal": "the OpenSim models in JAX against OpenSim: speed, accuracy and stability",
     "ablation": "the prosthetics recipe part by part: a table and curves of score and fall rate",
     "scale": "asynchronous collection against Gymnasium, and Ray and HTTP against local workers",
     "drinking": "the tabular solvers against NumPy, plain JAX, pymdptoolbox and mdpax",

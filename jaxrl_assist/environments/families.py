@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium
@@ -38,6 +38,7 @@ class Family:
         training_options: options that a stored run is scored without.
         shared_options: options of a stored run that also hold when it plays a sibling task, or
             True for all.
+        twin_of: the prefix of a family whose tasks count as siblings of these.
         score_with: options, with their values, that `eval` does not let users change.
         is_shaped: whether, with these options, the reward is shaped by a potential. The option
             `gamma` must then be the learner's discount.
@@ -53,6 +54,7 @@ class Family:
     slow_to_list: bool = False
     training_options: frozenset[str] = frozenset()
     shared_options: frozenset[str] | bool = frozenset()
+    twin_of: str | None = None
     score_with: Mapping[str, Any] = field(default_factory=dict)
     is_shaped: Callable[[Options], bool] = lambda options: False
 
@@ -60,6 +62,10 @@ class Family:
     def bridged(self) -> bool:
         """Whether its environments run in a pool of workers."""
         return self.builds_a_bridge or self.simulator is not None
+
+    def is_related_to(self, other: "Family") -> bool:
+        """Whether the tasks of the two are siblings."""
+        return self is other or self.twin_of == other.prefix or other.twin_of == self.prefix
 
 
 def _lazy(module: str, function: str) -> Callable[..., Any]:
@@ -118,6 +124,16 @@ def _adapter(library: str) -> Family:
     return Family(f"{library}/", _lazy(module, "names"), _lazy(module, "make"), slow_to_list=True)
 
 
+_OPENSIM = Family(
+    "opensim/",
+    _unprefixed(opensim.NAMES),
+    simulator=_opensim,
+    training_options=opensim.REWARD_OPTIONS | {"fidelity"},
+    shared_options=True,
+    score_with=dict.fromkeys(opensim.REWARD_OPTIONS) | {"fidelity": "reference"},
+    is_shaped=lambda options: options.get("gait") is not None,
+)
+
 BUILT_IN = (
     Family(
         "",
@@ -131,6 +147,14 @@ BUILT_IN = (
         _lazy("native", "make"),
         training_options=frozenset({"randomise"}),
     ),
+    replace(
+        _OPENSIM,
+        prefix="native/",
+        build=_lazy("native.musculoskeletal", "make"),
+        simulator=None,
+        training_options=_OPENSIM.training_options | {"varied_starts", "randomise", "substeps"},
+        twin_of=_OPENSIM.prefix,
+    ),
     Family(
         "assistive-gym/",
         _unprefixed(assistive_gym.NAMES),
@@ -138,15 +162,7 @@ BUILT_IN = (
         training_options=frozenset({"fidelity"}),
         shared_options=frozenset({"path"}),
     ),
-    Family(
-        "opensim/",
-        _unprefixed(opensim.NAMES),
-        simulator=_opensim,
-        training_options=opensim.REWARD_OPTIONS | {"fidelity"},
-        shared_options=True,
-        score_with=dict.fromkeys(opensim.REWARD_OPTIONS) | {"fidelity": "reference"},
-        is_shaped=lambda options: options.get("gait") is not None,
-    ),
+    _OPENSIM,
     Family(
         "gymnasium/",
         _gymnasium_names,

@@ -89,7 +89,8 @@ def for_scoring(trained: Mapping[str, Any], name: str | None = None) -> dict[str
     if (path := trained.get("env_options", {}).get("path")) and os.path.exists(path):
         options["path"] = path  # it may lie elsewhere on this machine
     if not same:
-        shared = family.shared_options if _family(own) is family else ()
+        origin = _family(own)
+        shared = family.shared_options if origin and origin.is_related_to(family) else ()
         options = {key: x for key, x in options.items() if shared is True or key in (shared or ())}
     return {"env": name, "env_options": options, "wrappers": task_wrappers(trained)}
 

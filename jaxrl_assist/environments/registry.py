@@ -85,7 +85,7 @@ def find(name: str) -> Entry:
         member = name.removeprefix(family.prefix)
         if not family.listed_in_full or member in family.names() or name in gymnasium.registry:
             return Entry(family, member, name)
-        raise _unknown(name, [family])
+        raise _unknown(name, [x for x in BUILT_IN if x.prefix == family.prefix])
     module, _, short = name.rpartition(":")
     if module:
         import_users_module(module)
@@ -188,10 +188,10 @@ def import_users_module(name: str) -> ModuleType:
 
 
 def _built_in(name: str) -> Family | None:
-    for family in BUILT_IN:
-        if name.startswith(family.prefix) and (family.prefix or name in family.names()):
-            return family
-    return None
+    """The family of a name. Where several have its prefix, the one that lists it."""
+    found = [x for x in BUILT_IN if name.startswith(x.prefix) and (x.prefix or name in x.names())]
+    listing = (x for x in found[1:] if name.removeprefix(x.prefix) in x.names())
+    return next(listing, found[0]) if found else None
 
 
 def _unknown(name: str, among: list[Family]) -> ValueError:

@@ -1,4 +1,7 @@
-"""Assistive Gym's feeding, bed bathing and itch scratching, in JAX."""
+"""Assistive Gym's feeding, bed bathing and itch scratching, in JAX.
+
+The OpenSim tasks in JAX are in `musculoskeletal`.
+"""
 
 import functools
 import os

@@ -1,0 +1,1 @@
+"""Reads OpenSim's .osim files, with no need of OpenSim."""
