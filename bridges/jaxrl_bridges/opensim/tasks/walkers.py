@@ -16,9 +16,9 @@ FALL_HEIGHT = 0.6  # metres, of the pelvis
 FEET = ("toes_l", "toes_r", "talus_l", "talus_r")
 SLOWEST_TARGET = 0.5  # m/s; the speed reward divides by no less
 WALK_WEIGHTS = {
-    "upright": 0.5,  # falls off as the pelvis leans
-    "near_target": 0.8,  # these two fall off with the velocity's error, slowly and fast
-    "on_target": 0.6,
+    "upright": 0.05,  # paid for each step
+    "near_target": 0.6,  # these two fall off with the velocity's error, slowly and fast
+    "on_target": 0.4,
     "facing": 0.2,  # the cosine between the pelvis's forward axis and the target
     "stride": 1.0,  # the legs' likeness to the synthetic gait
     "effort": -0.015,  # the sum of the squared activations
@@ -124,9 +124,9 @@ class Prosthetics(Walker):
         error, axes = _squared_error(sim, target), sim.axes(sim.anatomy.pelvis)
         speed = np.maximum(np.sqrt(target @ target), SLOWEST_TARGET)
         terms = {
-            "upright": np.exp((axes[1, 1] - 1) / 0.05),
+            "upright": 1.0,
             "near_target": np.exp(-error / 0.8),
-            "on_target": np.exp(-error / 0.1),
+            "on_target": np.exp(-error / 0.12),
             "facing": axes[:, 0] @ target / speed,
             "stride": walking_likeness(pelvis.leg_pose(sim), pelvis.leg_rates(sim), speed),
             "effort": _effort(sim),
