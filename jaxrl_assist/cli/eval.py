@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from jaxrl_assist.export.numpy_policy import load
     from jaxrl_assist.stats import standard_error
     from jaxrl_assist.storage.ensembles import ensemble
-    from jaxrl_assist.storage.folder import find_policies, has_diverged, healthy
+    from jaxrl_assist.storage.folder import find_policies, healthy, seed_diverged
     from jaxrl_assist.storage.policies import StoredPolicy
 
     paths = find_policies(args.run, args.run_seed)
@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         "info": jax.tree.map(lambda *x: np.mean(x), *(score.info_means() for score in scores)),
         "seed_returns": means,
         "seed_steps": [policy.numpy.graph.get("steps") for policy in policies],
-        "diverged": [path.parent.name for path in paths if has_diverged(path)],
+        "diverged": [path.parent.name for path in paths if seed_diverged(path)],
         "lost_episodes": sum(score.lost for score in scores),
         "returns": np.concatenate([score.returns for score in scores]),
     }

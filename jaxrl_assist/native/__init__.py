@@ -66,6 +66,6 @@ def make(
 
 
 @functools.lru_cache(maxsize=16)
-def _load(task: str, file: Path, changed: int) -> tables.Model:
+def _load(task: str, file: Path, changed: int) -> tables.TaskModel:
     """One model for one table, so that its banks are drawn once."""
     return tables.load_model(task, file)

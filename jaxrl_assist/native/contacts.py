@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native.kernels import contract, materialise
-from jaxrl_assist.native.tables import Boxes, Model, Person, column
+from jaxrl_assist.native.tables import Boxes, Person, TaskModel, column
 
 TOOL_PAIRS = 3  # how many capsules each of the tool's boxes is paired with
 MARGIN = 0.02  # Bullet makes a contact within this share of a shape's size
@@ -35,7 +35,7 @@ class Proximity(NamedTuple):
     normal: Array  # out of the capsule
 
 
-def pair_boxes(model: Model) -> Boxes:
+def pair_boxes(model: TaskModel) -> Boxes:
     """The box of each pair.
 
     The tool's boxes come `TOOL_PAIRS` times: for the person's capsule with the nearest surface, for
@@ -56,12 +56,12 @@ def margins(boxes: Boxes) -> np.ndarray:
     return MARGIN * np.linalg.norm(boxes.half + boxes.radius[:, None], axis=1)
 
 
-def body_capsules(model: Model, person: Person, limb: Array) -> Array:
+def body_capsules(model: TaskModel, person: Person, limb: Array) -> Array:
     """The person's capsules (n, 7, batch), given the `limb`'s frames. Its own come first."""
     return _join(_limb_capsules(model, person, limb), person.capsules)
 
 
-def choose_pairs(model: Model, person: Person, base: Array, arm: Array, limb: Array) -> Pairs:
+def choose_pairs(model: TaskModel, person: Person, base: Array, arm: Array, limb: Array) -> Pairs:
     """Choose the pairs, from the frames of the `base`, `arm` (the tool's last) and `limb`."""
     boxes, tool, moving = pair_boxes(model), model.tool_parts, len(model.limb_links)
     body = body_capsules(model, person, limb)
@@ -94,7 +94,7 @@ def choose_pairs(model: Model, person: Person, base: Array, arm: Array, limb: Ar
     return Pairs(chosen[:, :moving], still, *kinds)
 
 
-def measure(model: Model, person: Person, pairs: Pairs, arm: Array, limb: Array) -> Proximity:
+def measure(model: TaskModel, person: Person, pairs: Pairs, arm: Array, limb: Array) -> Proximity:
     """The gap, nearest point and normal of `pairs`, given the frames of the `arm` and `limb`."""
     boxes = pair_boxes(model)
     moving = contract(pairs.on_limb[:, :, None], _limb_capsules(model, person, limb), 1)
@@ -120,7 +120,7 @@ def directions(normal: Array) -> Array:
     return jnp.stack([normal, first, jnp.stack([x * y * a, sign + y * y * a, -y], -2)], -3)
 
 
-def _limb_capsules(model: Model, person: Person, limb: Array) -> Array:
+def _limb_capsules(model: TaskModel, person: Person, limb: Array) -> Array:
     return _placed(_rows(limb, model.limb_links), person.limb_capsules)
 
 

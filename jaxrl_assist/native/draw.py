@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 
 from jaxrl_algorithms.tuning import parallel
 from jaxrl_assist.native import contacts, world
-from jaxrl_assist.native.tables import Model, along
+from jaxrl_assist.native.tables import TaskModel, along
 from jaxrl_assist.native.tasks import TaskDefinition
 
 WIDTH, HEIGHT, FOCAL = 640, 480, 640.0  # pixels
@@ -100,7 +100,7 @@ class Canvas:
             live = live[~hit & (near[live] < far[live])]
 
 
-def picture(model: Model, task: TaskDefinition, state: Any) -> np.ndarray:
+def picture(model: TaskModel, task: TaskDefinition, state: Any) -> np.ndarray:
     """Draw the first environment of a native task's `state`, as an array (HEIGHT, WIDTH, 3)."""
     base, arm, body, markers, shown = jax.device_get(_locate(model, task)(state))
     moving = len(model.limb_links)
@@ -110,7 +110,7 @@ def picture(model: Model, task: TaskDefinition, state: Any) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=1)
-def _locate(model: Model, task: TaskDefinition) -> Any:
+def _locate(model: TaskModel, task: TaskDefinition) -> Any:
     """Compile a function that finds where everything is in the first environment of a state."""
 
     def locate(state: Any) -> Any:
@@ -125,7 +125,7 @@ def _locate(model: Model, task: TaskDefinition) -> Any:
 
 
 @functools.lru_cache(maxsize=1)
-def _background(model: Model, base: bytes, still_capsules: bytes) -> Canvas:
+def _background(model: TaskModel, base: bytes, still_capsules: bytes) -> Canvas:
     """Paint what stays still in an episode. The arrays come as bytes so that they can be cached."""
     canvas = Canvas(*model.scene["camera"])
     capsules = np.frombuffer(still_capsules, np.float32).reshape(-1, 7)
@@ -134,12 +134,12 @@ def _background(model: Model, base: bytes, still_capsules: bytes) -> Canvas:
     return canvas
 
 
-def _fixtures(model: Model, base: np.ndarray) -> Iterator[Shape]:
+def _fixtures(model: TaskModel, base: np.ndarray) -> Iterator[Shape]:
     yield from (_box(np.eye(3, 4), row, SCENERY) for row in model.scene["scenery"])
     yield from (_box(base, row, (90, 92, 98)) for row in model.robot["stand"])
 
 
-def _robot(model: Model, arm: np.ndarray) -> Iterator[Shape]:
+def _robot(model: TaskModel, arm: np.ndarray) -> Iterator[Shape]:
     for ends in itertools.pairwise(arm[:-1, :, 3]):  # rods bridge the gaps between boxes
         yield _capsule(np.r_[*ends, 0.03])._replace(colour=ROBOT)
     for link, *row in zip(*model.boxes, strict=True):

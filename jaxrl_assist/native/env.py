@@ -15,7 +15,7 @@ from jaxrl_algorithms.tuning.keys import fast_key
 from jaxrl_assist.native import draw, starts, world
 from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native.kernels import materialise, on_one_thread
-from jaxrl_assist.native.tables import Model
+from jaxrl_assist.native.tables import TaskModel
 from jaxrl_assist.native.tasks import TaskDefinition
 from jaxrl_assist.native.world import Physics, StartState, World, WorldView
 
@@ -36,7 +36,7 @@ class NativeState(NamedTuple):
 class NativeEnv:
     """Build one with `jaxrl_assist.make("native/...")`."""
 
-    model: Model
+    model: TaskModel
     task: TaskDefinition
     num_envs: int
     physics: Physics

@@ -17,7 +17,7 @@ from jaxrl_algorithms.tuning.keys import fast_key
 from jaxrl_assist.native import chain, contacts, world
 from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native.kernels import contract, materialise, on_one_thread
-from jaxrl_assist.native.tables import Model, column, frame, select_sex
+from jaxrl_assist.native.tables import TaskModel, column, frame, select_sex
 from jaxrl_assist.native.tasks import TaskDefinition
 from jaxrl_assist.native.world import StartState
 
@@ -41,7 +41,9 @@ class _Candidate(NamedTuple):
 
 
 @functools.lru_cache(maxsize=8)
-def bank(model: Model, task: TaskDefinition, size: int, seed: int, evaluation: bool) -> StartState:
+def bank(
+    model: TaskModel, task: TaskDefinition, size: int, seed: int, evaluation: bool
+) -> StartState:
     """Those of `size` starts in which the robot clears the person and the furniture, in NumPy."""
     draw = _compiled(model, task)
     # Threads also take this out of any `jit` that is tracing the caller.
@@ -56,12 +58,12 @@ def bank(model: Model, task: TaskDefinition, size: int, seed: int, evaluation: b
 
 
 @functools.lru_cache(maxsize=8)
-def _compiled(model: Model, task: TaskDefinition) -> Any:
+def _compiled(model: TaskModel, task: TaskDefinition) -> Any:
     draw = functools.partial(draw_block, model, task)
     return parallel.jit(lambda words: on_one_thread(words[1] < 2**30, draw, fast_key(words)))
 
 
-def draw_block(model: Model, task: TaskDefinition, key: Array) -> tuple[StartState, Array]:
+def draw_block(model: TaskModel, task: TaskDefinition, key: Array) -> tuple[StartState, Array]:
     """`BLOCK` start states, and which of them are usable, (BLOCK,)."""
     keys = jax.random.split(key, 5)
     sex, kind, degree, *jitter = jax.random.uniform(keys[0], (6, BLOCK), np.float32)
@@ -94,7 +96,7 @@ def draw_block(model: Model, task: TaskDefinition, key: Array) -> tuple[StartSta
 
 
 def _place(
-    model: Model, task: TaskDefinition, first: Array, landmarks: Array, key: Array
+    model: TaskModel, task: TaskDefinition, first: Array, landmarks: Array, key: Array
 ) -> _Candidate:
     """The base that reaches the most goals, and among those with the greatest isotropy."""
     index, oriented, needed = np.transpose([(0, True, True), *task.goals])
@@ -123,7 +125,7 @@ def _place(
     return jax.lax.scan(attempt, _no_candidate(model), noise)[0]
 
 
-def _pose_mounted(model: Model, first: Array, key: Array) -> _Candidate:
+def _pose_mounted(model: TaskModel, first: Array, key: Array) -> _Candidate:
     """The first try that reaches the goal, or else the one that ends nearest."""
     place = column(frame([*model.placement["base"], 0, 0, model.placement["fixed_yaw"]]))
     base = jnp.broadcast_to(place, (3, 4, BLOCK))
@@ -144,7 +146,7 @@ def _pose_mounted(model: Model, first: Array, key: Array) -> _Candidate:
 
 
 def _inverse_kinematics(
-    model: Model,
+    model: TaskModel,
     base: Array,
     angles: Array,
     point: Array,
@@ -201,7 +203,7 @@ def _inverse_kinematics(
     return angles, errors, _isotropy(model, angles, jacobian)
 
 
-def _isotropy(model: Model, angles: Array, jacobian: Array) -> Array:
+def _isotropy(model: TaskModel, angles: Array, jacobian: Array) -> Array:
     """Kinematic isotropy in [0, 1], with joints discounted near their limits (Kapusta and Kemp)."""
     half, middle = (model.arm.upper - model.arm.lower) / 2, (model.arm.upper + model.arm.lower) / 2
     weight = 1 - 0.5 ** (20 * (1 - jnp.abs(angles - middle) / half) + 1)
@@ -210,12 +212,12 @@ def _isotropy(model: Model, angles: Array, jacobian: Array) -> Array:
     return volume ** (1 / 6) / (jnp.trace(gram) / 6)
 
 
-def _first_guess(model: Model) -> Array:
+def _first_guess(model: TaskModel) -> Array:
     rest = np.clip(column(model.placement["rest"]), model.arm.lower, model.arm.upper)
     return jnp.broadcast_to(rest, (model.joints, BLOCK))
 
 
-def _no_candidate(model: Model) -> _Candidate:
+def _no_candidate(model: TaskModel) -> _Candidate:
     score, base = jnp.full(BLOCK, -jnp.inf, np.float32), jnp.zeros((3, 4, BLOCK), np.float32)
     return _Candidate(score, base, _first_guess(model))
 

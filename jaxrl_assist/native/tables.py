@@ -64,7 +64,7 @@ class Person(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class TaskModel:
     """One robot, holding one task's tool, in that task's scene."""
 
     arm: Chain  # its last link includes the tool's mass
@@ -90,7 +90,7 @@ class Model:
         return len(self.scene["tool"]["boxes"])
 
 
-def load_model(task: str, robot_file: Path) -> Model:
+def load_model(task: str, robot_file: Path) -> TaskModel:
     """The robot of `robot_file` in the scene of `task`. A bad table raises a ValueError."""
     scene, people = _read(FOLDER / "scenes" / f"{task}.toml"), _read(FOLDER / "people.toml")
     limbs = {sex: people[sex][scene["limb"]] for sex in ("male", "female")}
@@ -105,7 +105,7 @@ def load_model(task: str, robot_file: Path) -> Model:
         grip = frame(placement["grip"])
         rows = [[len(joints), *box] for box in tool["boxes"]]
         rows += [[i, *box] for i, joint in enumerate(joints) for box in joint["boxes"]]
-        return Model(
+        return TaskModel(
             _chain([*joints[:-1], joints[-1] | _with_tool(joints[-1], tool, grip)]),
             column(frame(placement["shoulder"])),
             column(frame(robot["hand"])),

@@ -10,7 +10,7 @@ from jax import Array
 from jaxrl_assist.native import chain, contacts, solver
 from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native.kernels import contract, materialise, reduce_unrolled
-from jaxrl_assist.native.tables import Model, Person, column, select_sex
+from jaxrl_assist.native.tables import Person, TaskModel, column, select_sex
 
 DT = 0.02  # s
 SUBSTEPS = 5
@@ -83,14 +83,14 @@ class WorldView(NamedTuple):
         return contract(self.force, self.pairs.on_person)
 
 
-def pose(model: Model, person: Person, base: Array, angles: Array) -> tuple[Array, Array]:
+def pose(model: TaskModel, person: Person, base: Array, angles: Array) -> tuple[Array, Array]:
     """The frames of the arm, with the tool's last, and of the limb."""
     links = chain.frames(model.arm, g.compose(base, model.shoulder), angles[: model.joints])
     arm = jnp.concatenate([links, g.compose(links[-1], model.grip)[None]])
     return arm, chain.frames(person.limb, person.chest, angles[model.joints :])
 
 
-def initial_view(model: Model, start: StartState) -> WorldView:
+def initial_view(model: TaskModel, start: StartState) -> WorldView:
     """The view at an episode's start, with no contact forces yet."""
     person = select_sex(model.person, start.female)
     frames = pose(model, person, start.base, start.angles)
@@ -100,14 +100,14 @@ def initial_view(model: Model, start: StartState) -> WorldView:
     return WorldView(person, *frames, pairs, touch, force > 0, force)
 
 
-def velocity(model: Model, world: World, view: WorldView, point: Array) -> Array:
+def velocity(model: TaskModel, world: World, view: WorldView, point: Array) -> Array:
     """The velocity (3, batch) of a `point` (3, batch) that moves with the tool."""
     linear, _ = chain.jacobian(model.arm, view.arm[:-1], point)
     return contract(linear, world.speeds[: model.joints, None])
 
 
 def step_world(
-    model: Model,
+    model: TaskModel,
     settings: StepSettings,
     world: World,
     action: Array,

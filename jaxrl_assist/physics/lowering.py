@@ -58,7 +58,7 @@ TRANSLATIONS: dict[str, Callable[..., Array]] = {
 
 
 def run_rows(computation: Computation, *rows: Array, repeat: int = 1) -> Array:
-    """Run a computation on a batch, inside a function that `in_blocks` maps.
+    """Run a computation on a batch, inside a function that `over_blocks` maps.
 
     Args:
         rows: (numbers, batch) for each of its arguments, all of one float type.
@@ -85,7 +85,7 @@ def run_rows(computation: Computation, *rows: Array, repeat: int = 1) -> Array:
     return once(0, rows[0]) if repeat == 1 else lax.fori_loop(0, repeat, once, rows[0])
 
 
-def in_blocks(function: Callable[..., Any]) -> Callable[..., Any]:
+def over_blocks(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make a function of rows take and return matrices, whose first axis is the batch.
 
     A CPU takes a block of environments at a time. An axis that `vmap` adds joins the batch.

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl_assist.physics.forward import assemble, substep
 from jaxrl_assist.physics.kinematics import forward_kinematics
-from jaxrl_assist.physics.lowering import in_blocks, run_rows
+from jaxrl_assist.physics.lowering import over_blocks, run_rows
 from jaxrl_assist.physics.model import Data, Model
 from jaxrl_assist.physics.muscles import Fibre, for_each_fibre
 from jaxrl_assist.physics.paths import measure_path
@@ -118,5 +118,5 @@ def _recorded_substep(model: Model, seconds: float) -> Computation:
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _step_in_jax(computation: Computation, substeps: int, *args: Any) -> Data:
     data, controls = (x.pack(arg, jnp) for x, arg in zip(computation.arguments, args, strict=True))
-    advance = in_blocks(functools.partial(run_rows, computation, repeat=substeps))
+    advance = over_blocks(functools.partial(run_rows, computation, repeat=substeps))
     return computation.result.unpack(advance(data, controls.astype(data.dtype)))

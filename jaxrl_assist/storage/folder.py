@@ -89,14 +89,14 @@ def find_policies(path: PathLike, seed: int | None = None) -> list[Path]:
     return files
 
 
-def has_diverged(file: Path) -> bool:
+def seed_diverged(file: Path) -> bool:
     """Whether `file` belongs to a seed that reached NaN."""
     return file.with_name(DIVERGED).exists()
 
 
 def healthy(files: list[Path]) -> list[Path]:
     """Those of `files` whose seeds did not reach NaN; or, with a warning, all if there are none."""
-    good = [file for file in files if not has_diverged(file)]
+    good = [file for file in files if not seed_diverged(file)]
     if not good:
         log.warning("%s diverged: this is its last state before the NaN", files[0].parent)
     elif len(good) < len(files):

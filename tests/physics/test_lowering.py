@@ -39,7 +39,7 @@ def test_every_form_gives_the_plain_result(form, monkeypatch):
     x = np.random.default_rng(0).normal(size=(70, 3))
     computation = Computation(formula, x[0], x[0])
     assert_allclose(computation(x, x), plainly(x), atol=1e-14)
-    twice = lowering.in_blocks(functools.partial(lowering.run_rows, computation, repeat=2))
+    twice = lowering.over_blocks(functools.partial(lowering.run_rows, computation, repeat=2))
     found = jax.jit(jax.vmap(twice, (0, None)))(x.reshape(2, 35, 3), x[:35])
     assert_allclose(found.reshape(x.shape), plainly(plainly(x)), atol=1e-4)
 

@@ -175,3 +175,13 @@ def test_a_users_model_that_is_saved_at_the_origin_stands_as_in_opensim(model_fi
     state, obs = env.reset(KEY)
     assert_allclose(obs[0], twin("Run-v1", env, state, model_file=path)[1], atol=1e-5)
     assert obs[0, 2] > 0.85
+
+
+def test_evaluation_pays_the_challenges_reward_under_any_wrapper(walker, monkeypatch):
+    state, action = walker.reset(KEY)[0], np.zeros((4, 19))
+    result = walker.step(state, action)
+    monkeypatch.setattr(walker, "_step", lambda *_: result)  # which spares a second compilation
+    with evaluation_mode():
+        _, scored = ja.wrappers.Wrapper(walker).step(state, action)
+    assert_array_equal(scored.reward, result[1].info["unshaped_reward"])
+    assert (scored.reward != result[1].reward).all()

@@ -17,7 +17,7 @@ from jaxrl_assist.native.musculoskeletal import starts
 from jaxrl_assist.native.musculoskeletal.subject import Parameters, Subject
 from jaxrl_assist.native.musculoskeletal.view import DataView
 from jaxrl_assist.physics.forward import substep
-from jaxrl_assist.physics.lowering import in_blocks, run_rows
+from jaxrl_assist.physics.lowering import over_blocks, run_rows
 from jaxrl_assist.physics.model import Data
 from jaxrl_assist.physics.simulate import blank_data, has_diverged, make_data
 from jaxrl_assist.physics.symbolic import Computation
@@ -130,7 +130,8 @@ class MusculoskeletalEnv:
         """Hold `action` (num_envs, controls) for `action_repeat` steps, or to the episode's end."""
         if np.shape(action) != (wanted := (self.num_envs, *self.action_space.shape)):
             raise ValueError(f"actions have shape {wanted}, not {np.shape(action)}")
-        return self._step(state, jnp.asarray(action, jnp.float32))
+        state, step = self._step(state, jnp.asarray(action, jnp.float32))
+        return state, step.as_scored()
 
     def render(self, state: MusculoskeletalState) -> np.ndarray:
         """A picture (480, 640, 3) of the first environment."""
@@ -156,7 +157,7 @@ class MusculoskeletalEnv:
         first = state.episode[:, None] % episodes * stretches
         stretch = first + sum((change[:, None] <= times for change in changes.T), 0 * times)
         aims = _rows(_shared(aims.reshape(episodes * stretches, size)), stretch)
-        data, obs, info, totals, poses = in_blocks(self._act)(
+        data, obs, info, totals, poses = over_blocks(self._act)(
             packed.pack(state.data, jnp),
             packed_parameters.pack(state.parameters, jnp) * factors,
             action,

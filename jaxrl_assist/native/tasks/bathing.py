@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxrl_assist.native import contacts
 from jaxrl_assist.native import geometry as g
-from jaxrl_assist.native.tables import Model
+from jaxrl_assist.native.tables import TaskModel
 from jaxrl_assist.native.tasks import shared
 from jaxrl_assist.native.world import StepSettings, World, WorldView
 
@@ -40,7 +40,7 @@ def begin(key: Array, view: WorldView) -> Spots:
     return Spots(jnp.concatenate(places), dirty, dirty.sum(0, jnp.int32))
 
 
-def observe(model: Model, world: World, view: WorldView, spots: Spots) -> list[Array]:
+def observe(model: TaskModel, world: World, view: WorldView, spots: Spots) -> list[Array]:
     return [
         *shared.tool_pose(model, world, view),
         shared.joint_angles(model, world),
@@ -49,7 +49,9 @@ def observe(model: Model, world: World, view: WorldView, spots: Spots) -> list[A
     ]
 
 
-def score(model: Model, world: World, view: WorldView, spots: Spots) -> tuple[Spots, Array, Array]:
+def score(
+    model: TaskModel, world: World, view: WorldView, spots: Spots
+) -> tuple[Spots, Array, Array]:
     cloth = shared.tool_pairs(model, 1)
     wiping = cloth & view.pairs.on_person & view.touching
     places, wiped = markers(view, spots)[0], jnp.zeros_like(spots.dirty)

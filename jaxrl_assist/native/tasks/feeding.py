@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxrl_assist.native import contacts
 from jaxrl_assist.native import geometry as g
 from jaxrl_assist.native.kernels import contract, materialise, reduce_unrolled
-from jaxrl_assist.native.tables import Model, Person, column
+from jaxrl_assist.native.tables import Person, TaskModel, column
 from jaxrl_assist.native.tasks import shared
 from jaxrl_assist.native.world import DT, SUBSTEPS, StepSettings, World, WorldView, velocity
 
@@ -59,7 +59,7 @@ def begin(key: Array, view: WorldView) -> Food:
     return Food(seat, position, jnp.zeros_like(position), no, no, no, eaten)
 
 
-def observe(model: Model, world: World, view: WorldView, food: Food) -> list[Array]:
+def observe(model: TaskModel, world: World, view: WorldView, food: Food) -> list[Array]:
     base, head = world.start.base, view.limb[-1]
     position, turn = shared.tool_pose(model, world, view)
     return [
@@ -73,7 +73,7 @@ def observe(model: Model, world: World, view: WorldView, food: Food) -> list[Arr
     ]
 
 
-def score(model: Model, world: World, view: WorldView, food: Food) -> tuple[Food, Array, Array]:
+def score(model: TaskModel, world: World, view: WorldView, food: Food) -> tuple[Food, Array, Array]:
     food = _carry(model, world, view, food)
     target, spoon = mouth(view.person, view.limb)[0], g.translation(view.arm[-1])
     eaten = ~food.counted & (g.norm(food.position - target) < BITE * world.physics.bite)
@@ -115,7 +115,7 @@ def _seated(spoon: Array, seat: Array) -> Array:
     return g.to_world(spoon, jnp.stack([seat[:, 0], height, seat[:, 1]], 1))
 
 
-def _carry(model: Model, world: World, view: WorldView, food: Food) -> Food:
+def _carry(model: TaskModel, world: World, view: WorldView, food: Food) -> Food:
     """A morsel rides in the lowest free seat until tilt and acceleration tip it out."""
     spoon, seconds = view.arm[-1], DT * SUBSTEPS
     speed = velocity(model, world, view, g.translation(spoon))
@@ -136,7 +136,7 @@ def _carry(model: Model, world: World, view: WorldView, food: Food) -> Food:
     )
 
 
-def _spoon_force(model: Model, view: WorldView) -> Array:
+def _spoon_force(model: TaskModel, view: WorldView) -> Array:
     return (view.force * view.pairs.on_person * shared.tool_pairs(model)).sum(0)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl_assist.native import geometry as g
-from jaxrl_assist.native.tables import Model
+from jaxrl_assist.native.tables import TaskModel
 from jaxrl_assist.native.tasks import shared
 from jaxrl_assist.native.world import StepSettings, World, WorldView
 
@@ -32,7 +32,7 @@ def begin(key: Array, view: WorldView) -> Itch:
     return Itch(which < 0.5, place, jnp.zeros_like(place), jnp.zeros_like(which, jnp.int32))
 
 
-def observe(model: Model, world: World, view: WorldView, itch: Itch) -> list[Array]:
+def observe(model: TaskModel, world: World, view: WorldView, itch: Itch) -> list[Array]:
     position, turn = shared.tool_pose(model, world, view)
     target = g.to_local(world.start.base, _target(view, itch))
     return [
@@ -46,7 +46,7 @@ def observe(model: Model, world: World, view: WorldView, itch: Itch) -> list[Arr
     ]
 
 
-def score(model: Model, world: World, view: WorldView, itch: Itch) -> tuple[Itch, Array, Array]:
+def score(model: TaskModel, world: World, view: WorldView, itch: Itch) -> tuple[Itch, Array, Array]:
     target, working = _target(view, itch), shared.tool_pairs(model, 2)  # the tip and the shaft
     near = g.norm(view.touch.point - target) < shared.NEAR
     at_target = working & view.pairs.on_person & view.touching & near

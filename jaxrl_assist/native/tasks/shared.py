@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxrl_assist.native import contacts
 from jaxrl_assist.native import geometry as g
-from jaxrl_assist.native.tables import Model, Person, column
+from jaxrl_assist.native.tables import Person, TaskModel, column
 from jaxrl_assist.native.world import StepSettings, World, WorldView, velocity
 
 UPPER_ARM, FOREARM = 5, 6  # links of the person's arm
@@ -36,9 +36,9 @@ class TaskDefinition(NamedTuple):
     observations: int  # the size of an observation, not counting the arm's angles
     landmarks: Callable[[Person, Array], Array]  # the limb's frames -> points (n, 3, batch)
     begin: Callable[[Array, WorldView], Any]  # a key and the first view -> progress
-    observe: Callable[[Model, World, WorldView, Any], list[Array]]  # pieces (n, batch)
+    observe: Callable[[TaskModel, World, WorldView, Any], list[Array]]  # pieces (n, batch)
     score: Callable[
-        [Model, World, WorldView, Any], tuple[Any, Array, Array]
+        [TaskModel, World, WorldView, Any], tuple[Any, Array, Array]
     ]  # progress, reward, success
     markers: Callable[[WorldView, Any], tuple[Array, Array]]  # to draw: (n, 3, batch), and which
     load: Callable[[Any], Array | None] = lambda progress: None  # a force on the tool, (3, batch)
@@ -62,21 +62,21 @@ def on_arm(radius: Any, along: Any, around: Any) -> Array:
     return jnp.stack(parts, -2)
 
 
-def tool_point(model: Model, view: WorldView) -> Array:
+def tool_point(model: TaskModel, view: WorldView) -> Array:
     return g.to_world(view.arm[-1], column(model.scene["tool"]["point"]))
 
 
-def tool_pose(model: Model, world: World, view: WorldView) -> list[Array]:
+def tool_pose(model: TaskModel, world: World, view: WorldView) -> list[Array]:
     """The position and the quaternion, as the robot's base sees them."""
     base = world.start.base
     return [g.to_local(base, tool_point(model, view)), g.quaternion(base, view.arm[-1])]
 
 
-def joint_angles(model: Model, world: World) -> Array:
+def joint_angles(model: TaskModel, world: World) -> Array:
     return (world.angles[: model.joints] + np.pi) % (2 * np.pi) - np.pi
 
 
-def tool_pairs(model: Model, boxes: int | None = None) -> np.ndarray:
+def tool_pairs(model: TaskModel, boxes: int | None = None) -> np.ndarray:
     """(pairs, 1): which pairs belong to the tool, or to its first `boxes`."""
     index = np.arange(len(contacts.pair_boxes(model).link))[:, None]
     parts = model.tool_parts
@@ -84,7 +84,7 @@ def tool_pairs(model: Model, boxes: int | None = None) -> np.ndarray:
 
 
 def preference_cost(
-    model: Model, world: World, view: WorldView, stray: Array, at_target: Array
+    model: TaskModel, world: World, view: WorldView, stray: Array, at_target: Array
 ) -> Array:
     """The cost (batch,) of a fast hand, `stray` forces, and a high force `at_target`."""
     hand = g.to_world(view.arm[-2], g.translation(model.hand))
