@@ -171,21 +171,6 @@ def read_table(
     return table
 
 
-def read_numbers(path: str | os.PathLike[str], key: str) -> dict[str, np.ndarray]:
-    """Read a table in which every column holds numbers.
-
-    Args:
-        path: a file that `read_table` takes.
-        key: the title of one column, by which the header is recognised.
-
-    Returns:
-        (rows,) floats for each title, NaN where a cell is empty.
-    """
-    table = read_table(path, lambda names: key in names, f"no header row names the column {key}")
-    columns = {name: table.column(name, str) for name in table.names if name}
-    return {name: values for name, values in columns.items() if values is not None}
-
-
 def _split(line: str, delimiter: str) -> list[str]:
     """Split one line into cells. A stray quotation mark thus cannot swallow the rows after it."""
     line = " ".join(line.split()) if delimiter == " " else line

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import time
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import numpy as np
 
 from jaxrl_assist.files import atomic, csv_text, read_at_most
 from jaxrl_assist.storage.folder import METRICS
-from jaxrl_bridges.text_table import MAX_BYTES, read_numbers
+from jaxrl_bridges.text_table import MAX_BYTES, TextTable, read_table
 
 Row = dict[str, float]
+
+OUR_COLUMNS = ("steps", "episodes", "episode_return")  # which every run has
 
 
 def merge(columns: dict[str, np.ndarray], starts: np.ndarray) -> dict[str, np.ndarray]:
@@ -36,18 +39,40 @@ def merge(columns: dict[str, np.ndarray], starts: np.ndarray) -> dict[str, np.nd
 
 
 def read_metrics(folder: Path) -> dict[str, np.ndarray]:
-    """The columns of a seed's CSV file. An empty cell is NaN."""
-    path = folder / METRICS
-    if len(read_at_most(path, MAX_BYTES).strip().splitlines()) < 2:
+    """The columns of numbers in a seed's CSV file. An empty cell is NaN."""
+    return {name: x for name, x in _read_columns(folder / METRICS).items() if x.dtype == float}
+
+
+def _read_columns(path: Path) -> dict[str, np.ndarray]:
+    """All the columns, `steps` first. Notes that someone added in a spreadsheet stay text."""
+    if not path.exists() or len(read_at_most(path, MAX_BYTES).strip().splitlines()) < 2:
         return {"steps": np.zeros(0)}
     try:
-        table = read_numbers(path, "steps")
+        text = read_table(path, lambda row: "steps" in map(_snake_case, row), "no title is steps")
+        # Users' own metrics may have capitals, so titles change only if ours were retyped.
+        retyped = any(x != _snake_case(x) in OUR_COLUMNS for x in text.names)
+        names = map(_snake_case, text.names) if retyped else text.names
+        table = {name: _column(text, index) for index, name in enumerate(names) if name}
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error}") from error
     # A crash can cut the last row short, and a spreadsheet may have sorted the rows.
     whole = np.flatnonzero(np.isfinite(table["steps"] + table.get("episodes", 0)))
     order = whole[np.argsort(table["steps"][whole], kind="stable")]
     return {name: table[name][order] for name in dict.fromkeys(["steps", *table])}
+
+
+def _snake_case(title: str) -> str:
+    return "_".join(title.casefold().split())
+
+
+def _column(text: TextTable, index: int) -> np.ndarray:
+    try:
+        return text.numbers(index)
+    except ValueError:
+        cells = list(text.cells(index))
+        if any(re.fullmatch(r"\W*\d[\W\deE]*", cell) for cell in cells):  # meant as a number
+            raise
+        return np.array(cells, object)
 
 
 class MetricsFiles:
@@ -57,7 +82,8 @@ class MetricsFiles:
         self._folder, self._names = folder, list[str]()
         self._unpublished: list[tuple[float, Row]] = []  # each with the time when it was logged
         if (path := folder / METRICS).exists():
-            os.truncate(path, len(path.read_bytes().rstrip(b"-+e")))  # a number that a crash cut
+            # A crash may have cut the last number after its sign or within its exponent.
+            os.truncate(path, len(re.sub(rb"(?<=[\d,])(e[-+]?|-)\Z", b"", path.read_bytes())))
             self._rewrite(steps, [])
 
     def append(self, rows: list[Row]) -> None:
@@ -88,12 +114,15 @@ class MetricsFiles:
 
     def _rewrite(self, steps: float, new_names: list[str]) -> None:
         """Write the table afresh in our own dialect, up to `steps` and with more columns."""
-        table = read_metrics(self._folder) if (self._folder / METRICS).exists() else {}
+        table = _read_columns(self._folder / METRICS)
         self._names = list(dict.fromkeys([*table, *new_names]))
         rows = [row for row in zip(*table.values(), strict=True) if row[0] <= steps]
         blanks = [None] * (len(self._names) - len(table))
         with atomic(self._folder / METRICS) as file:
-            lines = ([*(_cell(float(x)) for x in row), *blanks] for row in rows)
+            lines = (
+                [*(x if isinstance(x, str) else _cell(float(x)) for x in row), *blanks]
+                for row in rows
+            )
             file.write(csv_text([self._names, *lines]).encode())
 
 

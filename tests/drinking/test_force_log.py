@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jaxrl_assist.drinking import read_force_log
-from jaxrl_bridges.text_table import read_numbers
+from jaxrl_bridges.text_table import read_table
 
 CLEAN = "time,force\n0.0,0.02\n0.5,1.25\n1.0,-0.015\n"
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -165,4 +165,6 @@ def test_a_mark_that_may_group_thousands_needs_the_option(read):
 
 def test_a_table_of_numbers_is_read_as_a_spreadsheet_saved_it(tmp_path):
     (path := tmp_path / "metrics.csv").write_text("step;loss;\n1;;\n\n2;1,5E-3;\n", "utf-16")
-    np.testing.assert_equal(read_numbers(path, "step"), {"step": [1, 2], "loss": [np.nan, 0.0015]})
+    table = read_table(path, lambda names: "step" in names, "no header")
+    columns = {name: table.column(name, str) for name in table.names}
+    np.testing.assert_equal(columns, {"step": [1, 2], "loss": [np.nan, 0.0015]})

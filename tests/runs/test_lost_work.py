@@ -101,6 +101,7 @@ RESAVED = {
     "semicolons": TABLE.replace(",", ";").replace(".", ",").encode(),
     "utf-16": TABLE.replace(",", "\t").encode("utf-16"),
     "no last newline": TABLE[: TABLE.index("\n24")].encode(),
+    "retitled": TABLE.replace("steps", "Steps").replace("episode_r", "Episode R").encode(),
     "sorted": b"episodes,steps,episode_return\n2,16,1.5\n1,24,-2.5\n0,8,\n",
     "cut by a crash": TABLE[: TABLE.index("2.5")].encode(),
     "cut in the steps": TABLE[: TABLE.index("4,1")].encode(),
@@ -115,6 +116,13 @@ def test_metrics_that_were_saved_again_are_extended_whole(tmp_path, data):
     expected = {"steps": [8, 16, 24], "episodes": [0, 2, 1], "new": [np.nan, np.nan, 3]}
     table = {name: x.tolist() for name, x in read_metrics(tmp_path).items()}
     np.testing.assert_equal(table, expected | {"episode_return": [np.nan, 1.5, 0.25]})
+
+
+def test_a_column_of_notes_is_kept(tmp_path):
+    (path := tmp_path / "metrics.csv").write_text("steps,episodes,Notes\n8,1,\n16,2,looks fine")
+    MetricsFiles(tmp_path, steps=16).append([{"steps": 24, "episodes": 3}])
+    assert path.read_text() == "steps,episodes,Notes\n8,1,\n16,2,looks fine\n24,3,\n"
+    assert list(read_metrics(tmp_path)) == ["steps", "episodes"]
 
 
 def test_a_seed_that_ended_no_episode_in_a_row_draws_no_drop(tmp_path):
